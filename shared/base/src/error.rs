@@ -1,0 +1,120 @@
+use std::fmt;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Whose fault an error is, which decides what happens next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A pipeline file, flag or setting is wrong.
+    Config,
+    /// A function's payload cannot be understood, or names something that no pipeline serves.
+    BadRequest,
+    /// The file's own fault. The only kind that counts toward `retry_cap`.
+    BadFile,
+    /// An outage, throttling, a lock or a full disk: the same call may work later.
+    Unavailable,
+    /// Credentials were rejected, or lack a permission.
+    Denied,
+    /// The destination table differs from the pipeline's columns.
+    SchemaMismatch,
+    /// Going on could lose or repeat rows, so a person must decide.
+    Refused,
+    /// The object does not exist.
+    NotFound,
+    /// The object is no longer the version that was asked for.
+    Changed,
+    /// A create-only write, or a receipt, met one that was there first.
+    AlreadyExists,
+    /// The deadline came, or the caller cancelled.
+    Stopped,
+    /// A fault in this program.
+    Internal,
+}
+
+impl ErrorKind {
+    /// The stable name that replies and logs carry.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Config => "ConfigError",
+            Self::BadRequest => "BadRequest",
+            Self::BadFile => "BadFile",
+            Self::Unavailable => "Unavailable",
+            Self::Denied => "AccessDenied",
+            Self::SchemaMismatch => "SchemaMismatch",
+            Self::Refused => "Refused",
+            Self::NotFound => "NotFound",
+            Self::Changed => "ObjectChanged",
+            Self::AlreadyExists => "AlreadyExists",
+            Self::Stopped => "Stopped",
+            Self::Internal => "InternalError",
+        }
+    }
+}
+
+/// A kind, and one line for the operator that holds the cause and the way out. Never put a secret in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    pub fn config(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    pub fn bad_file(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::BadFile, message)
+    }
+
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    pub fn refused(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Refused, message)
+    }
+
+    pub fn internal(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Internal, message)
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub fn is(&self, kind: ErrorKind) -> bool {
+        self.kind == kind
+    }
+
+    /// Puts `subject: ` before the message.
+    #[must_use]
+    pub fn about(self, subject: impl fmt::Display) -> Self {
+        Self::new(self.kind, format!("{subject}: {}", self.message))
+    }
+
+    /// The error that travelled inside an `io::Error`, if one did. This is how a decoder tells a failed download
+    /// from damaged bytes.
+    pub fn carried_by(error: &std::io::Error) -> Option<Self> {
+        error.get_ref()?.downcast_ref::<Self>().cloned()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}

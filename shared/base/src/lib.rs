@@ -1,0 +1,18 @@
+//! What every crate shares: the error type, content hashes, and text that is safe to show.
+
+mod error;
+mod failpoint;
+mod hash;
+mod secrets;
+mod text;
+
+pub use error::{Error, ErrorKind, Result};
+pub use failpoint::failpoint;
+pub use hash::{ContentHash, Hasher};
+pub use secrets::{NoSecrets, Secrets};
+pub use text::{excerpt, printable};
+
+/// Makes `ring` the process's one TLS provider. Call it before building any client; calling it twice is harmless.
+pub fn install_tls_provider() {
+    let _already_installed = rustls::crypto::ring::default_provider().install_default();
+}

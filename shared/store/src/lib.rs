@@ -1,0 +1,84 @@
+//! Local folders and cloud prefixes behind one interface, [`Store`].
+
+mod uri;
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use chrono::{DateTime, Utc};
+use filedge_base::Result;
+use futures::stream::BoxStream;
+
+pub use uri::Uri;
+
+/// One version of an object, as a listing shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Object {
+    /// The last segment of its key, exactly as stored.
+    pub name: String,
+    pub size: u64,
+    /// Changes whenever the bytes may have changed: an ETag, a generation, or a local file's inode, mtime and ctime.
+    pub version: String,
+    pub modified: DateTime<Utc>,
+}
+
+/// The direct children of a folder, each list in byte order of the names.
+#[derive(Clone, Debug, Default)]
+pub struct Listing {
+    pub objects: Vec<Object>,
+    pub folders: Vec<String>,
+    /// Children that exist but cannot be addressed, such as a key with `//` in it, each with the reason.
+    pub unreadable: Vec<(String, String)>,
+}
+
+pub type ByteStream = BoxStream<'static, Result<Bytes>>;
+
+/// Where files live. Every write is atomic and durable once it returns; after an error it may have happened or not.
+///
+/// Errors name the URI. Their kind is `NotFound` or `Changed` only where a method says so, `BadFile` for an object
+/// that no retry can read (an archived one), and otherwise `Denied`, `Config` (no such bucket) or `Unavailable`.
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// A folder that does not exist is empty. A bucket that does not exist is an error.
+    async fn list(&self, folder: &Uri) -> Result<Listing>;
+
+    async fn head(&self, uri: &Uri) -> Result<Option<Object>>;
+
+    /// The current bytes of a small object, or `None` if there is no such object.
+    async fn get(&self, uri: &Uri) -> Result<Option<Bytes>>;
+
+    /// Bytes `range` of exactly this version, as stored and in full, or else `NotFound` or `Changed`.
+    async fn read_range(&self, uri: &Uri, object: &Object, range: Range<u64>) -> Result<Bytes>;
+
+    /// All of exactly this version, read ahead in bounded memory. Ends with `NotFound` or `Changed` as `read_range`.
+    fn stream(&self, uri: &Uri, object: &Object) -> ByteStream;
+
+    async fn put(&self, uri: &Uri, bytes: Bytes) -> Result<()>;
+
+    /// Writes only if nothing is there. `AlreadyExists` may be this very call's write, or a rival's unfinished one.
+    async fn create(&self, uri: &Uri, bytes: Bytes) -> Result<()>;
+
+    /// Starts a write of any size, to a name that nobody else writes and no reader trusts before `finish` returns.
+    async fn upload(&self, uri: &Uri) -> Result<Box<dyn Upload>>;
+
+    /// Makes `to` appear whole, then removes `from`; `NotFound` if `from` is gone. After a crash both may exist.
+    async fn rename(&self, from: &Uri, to: &Uri) -> Result<()>;
+
+    /// Succeeds when the object is already gone.
+    async fn delete(&self, uri: &Uri) -> Result<()>;
+
+    /// Deletes only this version, or else `Changed`. Succeeds when the object is already gone.
+    async fn delete_version(&self, uri: &Uri, object: &Object) -> Result<()>;
+}
+
+/// A write in progress, holding a bounded amount of memory.
+#[async_trait]
+pub trait Upload: Send {
+    async fn write(&mut self, bytes: Bytes) -> Result<()>;
+
+    async fn finish(self: Box<Self>) -> Result<()>;
+
+    /// Removes what was written so far, as far as it can.
+    async fn abort(self: Box<Self>);
+}
