@@ -12,7 +12,7 @@ pub use hash::{ContentHash, Hasher};
 pub use secrets::{NoSecrets, Secrets};
 pub use text::{excerpt, printable};
 
-/// Makes `ring` the process's one TLS provider. Call it before building any client; calling it twice is harmless.
+/// Makes aws-lc the process's one TLS provider. Call it before building any client; calling it twice is harmless.
 pub fn install_tls_provider() {
-    let _already_installed = rustls::crypto::ring::default_provider().install_default();
+    let _already_installed = rustls::crypto::aws_lc_rs::default_provider().install_default();
 }
