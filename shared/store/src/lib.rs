@@ -1,5 +1,8 @@
 //! Local folders and cloud prefixes behind one interface, [`Store`].
 
+mod local;
+mod read_ahead;
+mod stores;
 mod uri;
 
 use std::ops::Range;
@@ -7,9 +10,10 @@ use std::ops::Range;
 use async_trait::async_trait;
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
-use filedge_base::Result;
+use filedge_base::{Error, ErrorKind, Result};
 use futures::stream::BoxStream;
 
+pub use stores::Stores;
 pub use uri::Uri;
 
 /// One version of an object, as a listing shows it.
@@ -30,6 +34,16 @@ pub struct Listing {
     pub folders: Vec<String>,
     /// Children that exist but cannot be addressed, such as a key with `//` in it, each with the reason.
     pub unreadable: Vec<(String, String)>,
+}
+
+impl Listing {
+    fn sorted(mut self) -> Self {
+        self.objects.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        self.folders.sort_unstable();
+        self.folders.dedup();
+        self.unreadable.sort_unstable();
+        self
+    }
 }
 
 pub type ByteStream = BoxStream<'static, Result<Bytes>>;
@@ -81,4 +95,19 @@ pub trait Upload: Send {
 
     /// Removes what was written so far, as far as it can.
     async fn abort(self: Box<Self>);
+}
+
+fn gone() -> Error {
+    Error::new(ErrorKind::NotFound, "no longer exists")
+}
+
+fn changed() -> Error {
+    Error::new(ErrorKind::Changed, "changed since it was listed")
+}
+
+fn check_range(object: &Object, range: &Range<u64>) -> Result<()> {
+    if range.start <= range.end && range.end <= object.size {
+        return Ok(());
+    }
+    Err(Error::internal(format!("bytes {range:?} were asked of an object of {} bytes", object.size)))
 }

@@ -1,0 +1,89 @@
+use std::ops::Range;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use filedge_base::{Error, Result};
+use futures::{StreamExt, stream};
+
+use crate::local::Local;
+use crate::{ByteStream, Listing, Object, Store, Upload, Uri};
+
+/// Every backend, chosen by each call's URI. Clones share connections and credentials.
+#[derive(Clone)]
+pub struct Stores {}
+
+impl Stores {
+    /// Follows the process's environment. No client is built and no credential looked up before its first use.
+    pub fn from_env() -> Self {
+        Self::with_env(|name| std::env::var(name).ok())
+    }
+
+    /// Takes the variables from `lookup` instead.
+    pub fn with_env(_lookup: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
+        Self {}
+    }
+
+    fn backend(&self, uri: &Uri) -> Result<&dyn Store> {
+        match uri.cloud().map(|cloud| (cloud.scheme, cloud.bucket, cloud.key)) {
+            None => Ok(&Local),
+            Some((scheme, ..)) => {
+                Err(uri.blame(Error::config(format!("this build cannot reach {scheme}:// locations"))))
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Store for Stores {
+    async fn list(&self, folder: &Uri) -> Result<Listing> {
+        self.backend(folder)?.list(folder).await
+    }
+
+    async fn head(&self, uri: &Uri) -> Result<Option<Object>> {
+        self.backend(uri)?.head(uri).await
+    }
+
+    async fn get(&self, uri: &Uri) -> Result<Option<Bytes>> {
+        self.backend(uri)?.get(uri).await
+    }
+
+    async fn read_range(&self, uri: &Uri, object: &Object, range: Range<u64>) -> Result<Bytes> {
+        crate::check_range(object, &range).map_err(|error| uri.blame(error))?;
+        self.backend(uri)?.read_range(uri, object, range).await
+    }
+
+    fn stream(&self, uri: &Uri, object: &Object) -> ByteStream {
+        match self.backend(uri) {
+            Ok(backend) => backend.stream(uri, object),
+            Err(error) => stream::iter([Err(error)]).boxed(),
+        }
+    }
+
+    async fn put(&self, uri: &Uri, bytes: Bytes) -> Result<()> {
+        self.backend(uri)?.put(uri, bytes).await
+    }
+
+    async fn create(&self, uri: &Uri, bytes: Bytes) -> Result<()> {
+        self.backend(uri)?.create(uri, bytes).await
+    }
+
+    async fn upload(&self, uri: &Uri) -> Result<Box<dyn Upload>> {
+        self.backend(uri)?.upload(uri).await
+    }
+
+    async fn rename(&self, from: &Uri, to: &Uri) -> Result<()> {
+        let [from_bucket, to_bucket] = [from, to].map(|uri| uri.cloud().map(|cloud| (cloud.scheme, cloud.bucket)));
+        if from_bucket != to_bucket {
+            return Err(from.blame(Error::config("cannot be renamed into another bucket or store")));
+        }
+        self.backend(from)?.rename(from, to).await
+    }
+
+    async fn delete(&self, uri: &Uri) -> Result<()> {
+        self.backend(uri)?.delete(uri).await
+    }
+
+    async fn delete_version(&self, uri: &Uri, object: &Object) -> Result<()> {
+        self.backend(uri)?.delete_version(uri, object).await
+    }
+}
