@@ -1,4 +1,12 @@
+use std::fmt;
 use std::time::Duration;
+
+use filedge_base::ContentHash;
+
+use crate::{FilePattern, PartitionTemplate};
+
+/// The largest record that a file may hold, unless the pipeline sets `max_record_bytes`.
+pub const DEFAULT_MAX_RECORD_BYTES: usize = 64 << 20;
 
 /// One validated pipeline file.
 #[derive(Clone, Debug)]
@@ -16,14 +24,41 @@ pub struct Pipeline {
     pub batch_size: usize,
     /// The most destination connections that one worker opens.
     pub concurrency: usize,
+    /// The largest record that a file may hold, once decompressed.
+    pub max_record_bytes: usize,
     pub file_pattern: Option<FilePattern>,
     pub source: Option<Source>,
+}
+
+impl Pipeline {
+    /// A short hash of the settings that decide whether a file decodes, so that a file set aside under one
+    /// fingerprint is tried again under another. It is stored, so what goes into it carries a version.
+    pub fn fingerprint(&self) -> String {
+        let describe = |column: &Column| {
+            format!("{}:{} {} {}\n", column.source.len(), column.source, column.kind.name(), column.required)
+        };
+        let mut columns: Vec<String> = self.columns.iter().map(describe).collect();
+        columns.sort();
+        columns.dedup();
+        let settings = format!("v1 {} {}\n{}", self.format.name(), self.max_record_bytes, columns.concat());
+        ContentHash::of(settings.as_bytes()).short()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Ndjson,
     Csv,
+}
+
+impl Format {
+    /// The value of the `format` key.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ndjson => "ndjson",
+            Self::Csv => "csv",
+        }
+    }
 }
 
 /// `table` or `schema.table`.
@@ -33,7 +68,16 @@ pub struct TableName {
     pub name: String,
 }
 
-#[derive(Clone, Debug)]
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.schema {
+            Some(schema) => write!(f, "{schema}.{}", self.name),
+            None => f.write_str(&self.name),
+        }
+    }
+}
+
+#[derive(Clone)]
 pub enum Connector {
     /// With no `url`, the destination reads `DATABASE_URL` when it first connects.
     Postgres {
@@ -42,6 +86,17 @@ pub enum Connector {
     Sqlite {
         url: String,
     },
+}
+
+/// Leaves out the URL, which may hold a password.
+impl fmt::Debug for Connector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = match self {
+            Self::Postgres { .. } => "Postgres",
+            Self::Sqlite { .. } => "Sqlite",
+        };
+        f.debug_struct(name).finish_non_exhaustive()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -62,8 +117,19 @@ pub enum ColumnType {
     Timestamp,
 }
 
-#[derive(Clone, Debug)]
-pub struct FilePattern(globset::GlobMatcher);
+impl ColumnType {
+    /// The value of a column's `type` key.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::String => "string",
+            Self::Integer => "integer",
+            Self::Float => "float",
+            Self::Boolean => "boolean",
+            Self::Date => "date",
+            Self::Timestamp => "timestamp",
+        }
+    }
+}
 
 /// The `source:` block, which the functions and `filedge sweep` need.
 #[derive(Clone, Debug)]
@@ -84,6 +150,3 @@ pub struct Compaction {
     pub compress: bool,
     pub delete_source: bool,
 }
-
-#[derive(Clone, Debug)]
-pub struct PartitionTemplate;

@@ -1,0 +1,149 @@
+//! The top-level keys of a pipeline file, and its `connector:` block.
+
+use std::time::Duration;
+
+use filedge_base::{Error, Result, printable};
+
+use crate::columns::{self, MAX_NAME_BYTES};
+use crate::setting::{Block, Document, Setting};
+use crate::{Connector, DEFAULT_MAX_RECORD_BYTES, FilePattern, Format, Pipeline, TableName, source, yaml};
+
+const KEYS: &[&str] = &[
+    "name",
+    "format",
+    "dest_table",
+    "destination_id",
+    "connector",
+    "columns",
+    "write_mode",
+    "retry_cap",
+    "stale_timeout_minutes",
+    "batch_size",
+    "concurrency",
+    "max_record_bytes",
+    "encoding",
+    "file_pattern",
+    "source_manifest",
+    "quarantine",
+    "source",
+];
+
+impl Pipeline {
+    /// Validates a pipeline file. `origin` names it in errors, and `env` gives the value of each `${VAR}`.
+    pub fn parse(text: &str, origin: &str, env: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+        read(&Document { text, origin, env }, false)
+    }
+
+    /// Like [`Pipeline::parse`], for a caller that never connects to the destination: an unset `${VAR}` in the
+    /// `connector:` block stays as written.
+    pub fn parse_without_connector_secrets(
+        text: &str,
+        origin: &str,
+        env: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self> {
+        read(&Document { text, origin, env }, true)
+    }
+}
+
+fn read(document: &Document, without_secrets: bool) -> Result<Pipeline> {
+    let tree = yaml::read(document.text)
+        .map_err(|problem| Error::config(printable(&format!("{}: {problem}", document.origin))))?;
+    let root = Setting::root(document, &tree).block(KEYS, &["cdc", "excel"])?;
+    refuse_unsupported_modes(&root)?;
+
+    let formats = [Format::Ndjson, Format::Csv].map(|format| (format.name(), format));
+    let format = root.required("format")?.choice(&formats, &["parquet", "fixed_width", "excel"])?;
+    let connector = connector(root.required("connector")?, without_secrets)?;
+    let dest_table = table_name(&root.required("dest_table")?, &connector)?;
+    let count = |key, range| root.optional(key, |setting| setting.count(range));
+    Ok(Pipeline {
+        name: root.optional("name", Setting::name)?.unwrap_or_else(|| dest_table.to_string()),
+        format,
+        dest_table,
+        destination_id: root.optional("destination_id", Setting::name)?,
+        connector,
+        columns: columns::read(&root.required("columns")?)?,
+        retry_cap: count("retry_cap", 1..=1_000_000)?.unwrap_or(3),
+        stale_timeout: root
+            .optional("stale_timeout_minutes", |setting| setting.minutes(0.001))?
+            .unwrap_or(Duration::from_secs(30 * 60)),
+        batch_size: count("batch_size", 1..=100_000_000)?.unwrap_or(1000) as usize,
+        concurrency: count("concurrency", 1..=32)?.unwrap_or(4) as usize,
+        // Arrow's string offsets are 32-bit, and PostgreSQL holds no value over 1 GiB.
+        max_record_bytes: count("max_record_bytes", 1..=1 << 30)?.map_or(DEFAULT_MAX_RECORD_BYTES, |n| n as usize),
+        file_pattern: root.optional("file_pattern", |setting| {
+            FilePattern::new(&setting.text()?).map_err(|problem| setting.error(problem))
+        })?,
+        source: root.optional("source", |setting| source::read(setting, format))?,
+    })
+}
+
+/// Python Filedge's keys that are accepted only at values that change nothing here.
+fn refuse_unsupported_modes(root: &Block) -> Result<()> {
+    root.optional("write_mode", |mode| mode.choice(&[("append", ())], &["truncate", "cdc"]))?;
+    root.optional("source_manifest", |mode| mode.choice(&[("optional", ()), ("disabled", ())], &["required"]))?;
+    if let Some(encoding) = root.get("encoding") {
+        let codec = encoding.text()?.to_ascii_lowercase().replace(['-', '_'], "");
+        if codec != "utf8" && codec != "utf8sig" {
+            return Err(
+                encoding.error(format!("{} is not supported yet; convert the files to utf-8", encoding.shown()))
+            );
+        }
+    }
+    if let Some(quarantine) = root.get("quarantine") {
+        let block = quarantine.block(&["enabled", "dir", "max_invalid_rows", "max_invalid_fraction"], &[])?;
+        if block.optional("enabled", Setting::flag)? == Some(true) {
+            return Err(quarantine.error("not supported yet; with 'enabled: false', a bad row fails its file"));
+        }
+    }
+    Ok(())
+}
+
+fn connector(setting: Setting, without_secrets: bool) -> Result<Connector> {
+    #[derive(Clone, Copy)]
+    enum Kind {
+        Postgres,
+        Sqlite,
+    }
+
+    let setting = setting.keeping_unset_variables(without_secrets);
+    let kind = match setting.unchecked_block()?.get("type") {
+        // The caller will not connect, so any type stands in for one that is not known.
+        Some(kind) if without_secrets && kind.text()?.contains("${") => Some(Kind::Postgres),
+        Some(kind) => Some(kind.choice(
+            &[("postgres", Kind::Postgres), ("sqlite", Kind::Sqlite)],
+            &["duckdb", "bigquery", "databricks", "snowflake"],
+        )?),
+        None => None,
+    };
+    let block = setting.block(&["type", "url"], &[])?;
+    let url = block.optional("url", Setting::text)?;
+    let url_starts_with = |scheme| url.as_ref().is_some_and(|url| url.starts_with(scheme));
+    match kind {
+        None => Err(setting.error("the required key 'type' is missing")),
+        Some(Kind::Postgres) if url_starts_with("sqlite:") => {
+            Err(block.required("url")?.error("a SQLite URL needs 'type: sqlite'"))
+        }
+        Some(Kind::Sqlite) if url_starts_with("postgres:") || url_starts_with("postgresql:") => {
+            Err(block.required("url")?.error("a PostgreSQL URL needs 'type: postgres'"))
+        }
+        Some(Kind::Postgres) => Ok(Connector::Postgres { url }),
+        Some(Kind::Sqlite) => Ok(Connector::Sqlite { url: block.required("url")?.text()? }),
+    }
+}
+
+fn table_name(setting: &Setting, connector: &Connector) -> Result<TableName> {
+    let text = setting.name()?;
+    let parts: Vec<&str> = text.split('.').collect();
+    if parts.len() > 2 || parts.contains(&"") {
+        return Err(setting.error(format!("expected table or schema.table, found {}", setting.shown())));
+    }
+    // PostgreSQL would cut the name short, and two pipelines could then share a table without knowing it.
+    if matches!(connector, Connector::Postgres { .. }) && parts.iter().any(|part| part.len() > MAX_NAME_BYTES) {
+        return Err(setting.error(format!("PostgreSQL's limit for a name is {MAX_NAME_BYTES} bytes; shorten it")));
+    }
+    Ok(match text.split_once('.') {
+        Some((schema, name)) => TableName { schema: Some(schema.to_owned()), name: name.to_owned() },
+        None => TableName { schema: None, name: text },
+    })
+}

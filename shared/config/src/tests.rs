@@ -1,0 +1,198 @@
+use std::time::Duration;
+
+use filedge_base::{ErrorKind, Result};
+
+use crate::*;
+
+const MINIMAL: &str = "\
+format: ndjson
+dest_table: sales.orders
+connector:
+  type: postgres
+  url: postgres://app:hunter2@db/shop
+columns:
+  - {source: id, dest: id, type: integer}
+";
+
+fn env(name: &str) -> Option<String> {
+    [("BUCKET", "lake"), ("FILES", "50"), ("NESTED", "${BUCKET}")].iter().find(|v| v.0 == name).map(|v| v.1.to_owned())
+}
+
+fn parse(text: &str) -> Result<Pipeline> {
+    Pipeline::parse(text, "orders.yaml", &env)
+}
+
+fn with(lines: &str) -> String {
+    format!("{MINIMAL}{lines}\n")
+}
+
+#[track_caller]
+fn refused(text: &str, expected: &str) {
+    let error = parse(text).unwrap_err();
+    let message = error.to_string();
+    assert_eq!(error.kind(), ErrorKind::Config);
+    assert!(message.starts_with("orders.yaml: ") && message.contains(expected), "{message}");
+    assert!(!message.contains('\n') && !message.contains("hunter2"), "{message}");
+}
+
+#[test]
+fn fills_in_defaults() {
+    fn shareable(_: &(impl Send + Sync + Clone)) {}
+    let pipeline = parse(&format!("\u{feff}{}", with("source: {landing: in}"))).unwrap();
+    shareable(&pipeline);
+    assert_eq!(pipeline.name, "sales.orders");
+    assert_eq!(pipeline.dest_table, TableName { schema: Some("sales".into()), name: "orders".into() });
+    assert_eq!((pipeline.retry_cap, pipeline.batch_size, pipeline.concurrency), (3, 1000, 4));
+    assert_eq!((pipeline.stale_timeout.as_secs(), pipeline.max_record_bytes), (1800, DEFAULT_MAX_RECORD_BYTES));
+    assert!(pipeline.columns[0].required);
+    assert!(!format!("{pipeline:?}").contains("hunter2"));
+    let source = pipeline.source.unwrap();
+    assert_eq!((source.partition.depth(), source.lookback.as_secs()), (0, 86_400));
+}
+
+#[test]
+fn reads_a_source_block_with_variables() {
+    let pipeline = parse(&with(
+        "stale_timeout_minutes: 0.5
+name: $${BUCKET} ${NESTED} $5
+source:
+  landing: s3://${BUCKET}/orders/
+  partition: dt=%F/hour=%H
+  close: {marker: _SUCCESS, after_minutes: 5}
+  compact:
+    output: s3://${BUCKET}/compacted/
+    max_files: ${FILES}
+    compress: yes",
+    ))
+    .unwrap();
+    assert_eq!((pipeline.name.as_str(), pipeline.stale_timeout.as_secs()), ("${BUCKET} ${BUCKET} $5", 30));
+    let source = pipeline.source.unwrap();
+    assert_eq!((source.landing.as_str(), source.partition.depth()), ("s3://lake/orders/", 2));
+    assert_eq!(
+        (source.close_marker.as_deref(), source.close_after),
+        (Some("_SUCCESS"), Some(Duration::from_secs(300)))
+    );
+    let compact = source.compact.unwrap();
+    assert_eq!((compact.max_files, compact.compress, compact.delete_source), (50, true, false));
+}
+
+#[test]
+fn merges_anchored_keys() {
+    let text = with("  - &text {source: a, dest: a, type: string, required: no}\n  - {dest: b, <<: *text}");
+    let column = parse(&text).unwrap().columns.remove(2);
+    assert_eq!((&*column.source, &*column.dest, column.kind, column.required), ("a", "b", ColumnType::String, false));
+}
+
+#[test]
+fn names_the_line_the_key_and_the_nearest_valid_one() {
+    refused(&with("batchsize: 5"), "line 8: unknown key 'batchsize'; did you mean 'batch_size'?");
+    refused(
+        &with("  - {source: a, dest: a, typ: string}"),
+        "line 8: columns[1]: unknown key 'typ'; did you mean 'type'",
+    );
+    refused(&MINIMAL.replace("integer", "int"), "line 7: columns[0].type: unknown value 'int'; did you mean 'integer'");
+    refused(
+        &MINIMAL.replace("type: postgres", "tpye: postgres"),
+        "line 4: connector: unknown key 'tpye'; did you mean",
+    );
+    refused(&with("zzz: 1"), "use one of name, format");
+    refused(&with("format: csv"), "line 8: duplicate key 'format'");
+    refused(&MINIMAL.replace("format: ndjson\n", ""), "the required key 'format' is missing");
+    refused(&with("name: ${ABSENT}"), "line 8: name: the environment variable ABSENT is not set");
+    refused("", "expected a block");
+    refused("a: [", "cannot be read as YAML");
+    refused(&with("---\nformat: csv"), "more than one document");
+}
+
+#[test]
+fn refuses_wrong_types_and_ranges() {
+    refused(&with("concurrency: 33"), "concurrency: expected a whole number from 1 to 32, found the number 33");
+    refused(&with("batch_size: 1.5"), "batch_size: expected a whole number");
+    refused(&with("retry_cap: many"), "found 'many'");
+    refused(&with("stale_timeout_minutes: .nan"), "expected a number");
+    refused(&with("stale_timeout_minutes: -1"), "expected a number");
+    refused(&with("name: 1.10"), "put the value in quotes");
+    refused(&with("file_pattern: '**/*.csv'"), "file_pattern: must not hold '/'");
+    refused(&MINIMAL.replace("sales.orders", "a.b.c"), "expected table or schema.table");
+    refused(&MINIMAL.replace("sales.orders", &"t".repeat(64)), "63 bytes");
+}
+
+#[test]
+fn refuses_a_source_that_cannot_work() {
+    refused(&with("source: {landing: a, partition: '*', close: {after_minutes: 5}}"), "after_minutes: needs a time");
+    refused(&with("source: {landing: a, partition: '%H'}"), "source.partition: the template has an hour but no day");
+    refused(&with("source: {landing: a, close: {marker: a/b}}"), "source.close.marker");
+    refused(&with("source: {landing: a, close: {}}"), "needs 'marker' or 'after_minutes'");
+    refused(&with("source: {landing: a, compact: {output: b}}").replace("ndjson", "csv"), "needs 'format: ndjson'");
+}
+
+#[test]
+fn refuses_column_names_that_collide() {
+    let column = |dest: &str| format!("  - {{source: a, dest: {dest}, type: string}}\n");
+    refused(&with(&column("id")), "columns[1].dest: 'id' is a duplicate");
+    refused(&with(&column("Id")), "differs only in case");
+    refused(&with(&column("_Ingested_At")), "is reserved");
+    let long = "é".repeat(35);
+    refused(&with(&(column(&format!("{long}1")) + &column(&format!("{long}2")))), "same first 63 bytes");
+    assert_eq!(parse(&with(&(column("order") + &column("Unit Price $")))).unwrap().columns.len(), 3);
+}
+
+#[test]
+fn takes_python_defaults_and_refuses_the_rest_by_name() {
+    let defaults = "write_mode: append\nencoding: UTF-8\nsource_manifest: optional\nquarantine: {enabled: false}\ncdc:";
+    assert!(parse(&with(defaults)).is_ok());
+    refused(&with("write_mode: truncate"), "write_mode: 'truncate' is not supported yet");
+    refused(&with("cdc: {keys: [id]}"), "'cdc' is not supported yet");
+    refused(&with("quarantine: {enabled: true, dir: q}"), "quarantine: not supported yet");
+    refused(&with("encoding: latin-1"), "'latin-1' is not supported yet");
+    refused(&with("source_manifest: required"), "'required' is not supported yet");
+    refused(&with("  - {source: a, dest: a, type: string, encrypt: {key: k}}"), "'encrypt' is not supported yet");
+    refused(&MINIMAL.replace("ndjson", "parquet"), "'parquet' is not supported yet");
+    refused(&MINIMAL.replace("type: postgres", "account: a\n  type: snowflake"), "'snowflake' is not supported yet");
+}
+
+#[test]
+fn never_echoes_the_url() {
+    refused(&MINIMAL.replace("\n  type: postgres\n  url:", ""), "connector: expected a block");
+    refused(&MINIMAL.replace("type: postgres\n  url:", "type:"), "connector.type: unknown value");
+    refused(&MINIMAL.replace("url: ", "url:").replace("/shop", "/shop: 1"), "connector: unknown key");
+    refused(&MINIMAL.replace("url: ", "url: !!int "), "line 5");
+    refused(&MINIMAL.replace("url: ", "url: !ENV "), "write ${VAR}");
+    refused(&MINIMAL.replace("hunter2", "${hunter2"), "write $${");
+    refused(&MINIMAL.replace("type: postgres", "type: sqlite"), "needs 'type: postgres'");
+}
+
+#[test]
+fn only_connector_variables_may_be_unset_without_secrets() {
+    let text = MINIMAL.replace("hunter2", "${PASSWORD}");
+    refused(&text, "connector.url: the environment variable PASSWORD is not set");
+    assert!(Pipeline::parse_without_connector_secrets(&text, "p", &env).is_ok());
+    assert!(Pipeline::parse_without_connector_secrets(&(text + "name: ${PASSWORD}"), "p", &env).is_err());
+}
+
+#[test]
+fn bounds_size_nesting_and_aliases() {
+    refused(&with(&"#".repeat(300_000)), "limit of 256 KiB");
+    refused(&"[".repeat(200_000), "opening brackets");
+    refused("a: &a [*a]", "recursion limit");
+    let levels = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)));
+    refused(&format!("a0: &a0 [x, x, x, x, x, x, x, x, x]\n{}", levels.collect::<String>()), "limit");
+    refused(&format!("a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(10_000)), "with aliases expanded");
+}
+
+#[test]
+fn the_fingerprint_follows_only_what_decides_decoding() {
+    let fingerprint = |text: &str| parse(text).unwrap().fingerprint();
+    let stored = filedge_base::ContentHash::of(b"v1 ndjson 67108864\n2:id integer true\n").short();
+    assert_eq!(fingerprint(MINIMAL), stored);
+    assert_eq!(fingerprint(&with("batch_size: 7").replace("dest: id", "dest: key").replace("hunter2", "x")), stored);
+    for changed in [
+        with("max_record_bytes: 4096"),
+        MINIMAL.replace("integer", "string"),
+        MINIMAL.replace("integer", "integer, required: false"),
+        MINIMAL.replace("source: id", "source: key"),
+        MINIMAL.replace("ndjson", "csv"),
+    ] {
+        assert_ne!(fingerprint(&changed), stored, "{changed}");
+    }
+}
