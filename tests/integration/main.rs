@@ -1,0 +1,3 @@
+//! Every integration test, in one binary to keep link time low. `make test` runs it beside the servers that it needs.
+
+mod harness;
