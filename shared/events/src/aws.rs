@@ -1,0 +1,132 @@
+//! The events and envelopes of AWS services. Only the fields that are needed are required, since S3-compatible
+//! stores and emulators leave out many of the others.
+
+use filedge_base::excerpt;
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+
+use crate::{Created, HttpRequest, Message, Trigger, Unreadable};
+
+/// SNS in SQS takes two.
+const MAX_ENVELOPES: usize = 4;
+
+/// The messages of an SQS batch, or `None` if the payload is something else.
+///
+/// A message with no id cannot be reported as failed, so it fails the whole batch.
+pub fn queue_messages(payload: &Value) -> Option<Result<Vec<Message>, Unreadable>> {
+    let records = payload["Records"].as_array()?;
+    let message = |record| {
+        let id = text(record, "SQS message", "messageId")?.to_owned();
+        Ok(Message { id, trigger: text(record, "SQS message", "body").and_then(|body| enclosed(body, 0)) })
+    };
+    (records.first()?["eventSource"] == "aws:sqs").then(|| records.iter().map(message).collect())
+}
+
+/// `None` if no AWS service sends this shape.
+pub fn trigger(payload: &Value, depth: usize) -> Option<Result<Trigger, Unreadable>> {
+    Some(if let Some(records) = payload["Records"].as_array() {
+        records.iter().try_fold(Trigger::Ignored, |so_far, next| merge(so_far, record(next, depth)?))
+    } else if payload["Event"] == "s3:TestEvent" {
+        Ok(Trigger::Ignored)
+    } else if payload["Type"] == "Notification" {
+        text(payload, "SNS notification", "Message").and_then(|message| enclosed(message, depth))
+    } else if let (Some(source), Some(kind)) = (payload["source"].as_str(), payload["detail-type"].as_str()) {
+        event_bridge(payload, source, kind)
+    } else if payload["requestContext"]["http"].is_object() {
+        http_request(payload)
+    } else {
+        return None;
+    })
+}
+
+/// Reads the JSON text that an envelope carries.
+fn enclosed(body: &str, depth: usize) -> Result<Trigger, Unreadable> {
+    if depth == MAX_ENVELOPES {
+        return Err(Unreadable(format!("expected an event inside at most {MAX_ENVELOPES} envelopes")));
+    }
+    let payload = serde_json::from_str(body)
+        .map_err(|error| Unreadable(format!("expected a JSON event in the message, found other text ({error})")))?;
+    crate::trigger(&payload, depth + 1)
+}
+
+fn record(record: &Value, depth: usize) -> Result<Trigger, Unreadable> {
+    match record["eventSource"].as_str().or(record["EventSource"].as_str()) {
+        Some("aws:sns") => enclosed(text(record, "SNS record", "Sns.Message")?, depth),
+        // Other stores put their own name first, as in `minio:s3`.
+        Some(source) if source.ends_with(":s3") => s3_record(record),
+        Some(source) => Err(Unreadable(format!("expected a record from S3 or SNS, found {}", excerpt(source)))),
+        None => Err(Unreadable("expected `eventSource` in each of `Records`".into())),
+    }
+}
+
+fn merge(first: Trigger, second: Trigger) -> Result<Trigger, Unreadable> {
+    match (first, second) {
+        (Trigger::Ignored, only) | (only, Trigger::Ignored) => Ok(only),
+        (Trigger::Objects(mut objects), Trigger::Objects(more)) => {
+            objects.extend(more);
+            Ok(Trigger::Objects(objects))
+        }
+        _ => Err(Unreadable("expected `Records` to hold object notifications or one other request".into())),
+    }
+}
+
+fn s3_record(record: &Value) -> Result<Trigger, Unreadable> {
+    const WHAT: &str = "S3 notification";
+    if let Some(version) = record["eventVersion"].as_str().filter(|version| version.split('.').next() != Some("2")) {
+        return Err(Unreadable(format!("expected an {WHAT} of version 2, found {}", excerpt(version))));
+    }
+    if !text(record, WHAT, "eventName")?.trim_start_matches("s3:").starts_with("ObjectCreated:") {
+        return Ok(Trigger::Ignored);
+    }
+    let encoded = text(record, WHAT, "s3.object.key")?;
+    let key = form_decode(encoded)
+        .ok_or_else(|| Unreadable(format!("expected a key that decodes to UTF-8, found {}", excerpt(encoded))))?;
+    let uri = s3_uri(text(record, WHAT, "s3.bucket.name")?, &key)?;
+    Ok(Trigger::Objects(vec![Created { uri, other_spelling: None }]))
+}
+
+fn event_bridge(event: &Value, source: &str, kind: &str) -> Result<Trigger, Unreadable> {
+    const WHAT: &str = "EventBridge event";
+    match (source, kind) {
+        ("aws.s3", "Object Created") => {
+            let (bucket, key) = (text(event, WHAT, "detail.bucket.name")?, text(event, WHAT, "detail.object.key")?);
+            let decoded = form_decode(key).filter(|decoded| decoded != key);
+            let other_spelling = decoded.map(|decoded| s3_uri(bucket, &decoded)).transpose()?;
+            Ok(Trigger::Objects(vec![Created { uri: s3_uri(bucket, key)?, other_spelling }]))
+        }
+        ("aws.s3", _) => Ok(Trigger::Ignored),
+        ("aws.events" | "aws.scheduler", "Scheduled Event") => Ok(Trigger::Sweep),
+        _ => Err(Unreadable(format!(
+            "expected an {WHAT} from S3 or a schedule, found {} from {}",
+            excerpt(kind),
+            excerpt(source)
+        ))),
+    }
+}
+
+fn http_request(event: &Value) -> Result<Trigger, Unreadable> {
+    const WHAT: &str = "function URL request";
+    let query = event["rawQueryString"].as_str().unwrap_or_default();
+    Ok(Trigger::Http(HttpRequest {
+        method: text(event, WHAT, "requestContext.http.method")?.to_owned(),
+        path: text(event, WHAT, "rawPath")?.to_owned(),
+        query: url::form_urlencoded::parse(query.as_bytes()).into_owned().collect(),
+    }))
+}
+
+fn s3_uri(bucket: &str, key: &str) -> Result<String, Unreadable> {
+    if bucket.contains('/') {
+        return Err(Unreadable(format!("expected a bucket name, found {}", excerpt(bucket))));
+    }
+    Ok(format!("s3://{bucket}/{key}"))
+}
+
+fn form_decode(key: &str) -> Option<String> {
+    percent_decode_str(&key.replace('+', " ")).decode_utf8().ok().map(String::from)
+}
+
+/// The text, not empty, at a dotted path.
+fn text<'a>(value: &'a Value, what: &str, path: &str) -> Result<&'a str, Unreadable> {
+    let found = path.split('.').fold(value, |value, key| &value[key]).as_str().filter(|text| !text.is_empty());
+    found.ok_or_else(|| Unreadable(format!("expected text at `{path}` in the {what}")))
+}
