@@ -44,6 +44,10 @@ impl Database {
         self.url.parse::<tokio_postgres::Config>().unwrap().get_ports()[0]
     }
 
+    pub(crate) fn url_through(&self, port: u16) -> String {
+        self.url.replace(&format!(":{}/", self.port()), &format!(":{port}/"))
+    }
+
     pub fn client(&self) -> &Client {
         &self.client
     }

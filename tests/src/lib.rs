@@ -4,17 +4,26 @@
 
 mod bucket;
 mod database;
+mod function;
+mod listener;
 pub mod orders;
+mod postgres;
 mod process;
+mod s3_proxy;
 mod server;
+mod tcp_proxy;
 
 use std::time::{Duration, Instant};
 
 pub use bucket::{Bucket, s3_env};
 pub use database::{Database, postgres_ca};
+pub use function::Function;
+pub use postgres::{PgBouncer, PrivatePostgres};
 pub use process::{Output, Run, binary, binary_path, repository, signal};
 pub use rustix::process::Signal;
+pub use s3_proxy::{Fault, S3Proxy, S3Request};
 pub use server::Moto;
+pub use tcp_proxy::TcpProxy;
 
 /// How long the harness waits for anything. Only a broken test waits it out, so it allows for a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(120);
