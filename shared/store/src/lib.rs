@@ -1,7 +1,11 @@
 //! Local folders and cloud prefixes behind one interface, [`Store`].
 
+mod aws;
+mod cloud;
+mod http;
 mod local;
 mod read_ahead;
+mod s3;
 mod stores;
 mod uri;
 
@@ -13,6 +17,7 @@ use chrono::{DateTime, Utc};
 use filedge_base::{Error, ErrorKind, Result};
 use futures::stream::BoxStream;
 
+pub use aws::Aws;
 pub use stores::Stores;
 pub use uri::Uri;
 
@@ -45,6 +50,9 @@ impl Listing {
         self
     }
 }
+
+/// Looks up an environment variable. An empty one counts as unset.
+type Env = std::sync::Arc<dyn Fn(&str) -> Option<String> + Send + Sync>;
 
 pub type ByteStream = BoxStream<'static, Result<Bytes>>;
 

@@ -1,16 +1,22 @@
 use std::ops::Range;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use filedge_base::{Error, Result};
 use futures::{StreamExt, stream};
 
+use crate::cloud::Cloud;
 use crate::local::Local;
-use crate::{ByteStream, Listing, Object, Store, Upload, Uri};
+use crate::s3::S3Bucket;
+use crate::{Aws, ByteStream, Listing, Object, Store, Upload, Uri};
 
 /// Every backend, chosen by each call's URI. Clones share connections and credentials.
 #[derive(Clone)]
-pub struct Stores {}
+pub struct Stores {
+    aws: Aws,
+    s3: Cloud,
+}
 
 impl Stores {
     /// Follows the process's environment. No client is built and no credential looked up before its first use.
@@ -18,16 +24,24 @@ impl Stores {
         Self::with_env(|name| std::env::var(name).ok())
     }
 
-    /// Takes the variables from `lookup` instead.
-    pub fn with_env(_lookup: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
-        Self {}
+    /// Takes the variables from `lookup` instead. The web identity, container and instance credential providers are
+    /// chosen by `lookup`, but read their details from the process.
+    pub fn with_env(lookup: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
+        let aws = Aws::new(Arc::new(move |name| lookup(name).filter(|value| !value.is_empty())));
+        Self { aws: aws.clone(), s3: Cloud::new(move |name| S3Bucket::open(aws.clone(), name)) }
+    }
+
+    /// A client for other AWS services, with the credentials that S3 uses.
+    pub fn aws(&self) -> Aws {
+        self.aws.clone()
     }
 
     fn backend(&self, uri: &Uri) -> Result<&dyn Store> {
-        match uri.cloud().map(|cloud| (cloud.scheme, cloud.bucket, cloud.key)) {
+        match uri.cloud().map(|cloud| cloud.scheme) {
             None => Ok(&Local),
-            Some((scheme, ..)) => {
-                Err(uri.blame(Error::config(format!("this build cannot reach {scheme}:// locations"))))
+            Some("s3") => Ok(&self.s3),
+            Some(scheme) => {
+                Err(uri.blame(Error::config(format!("{scheme}:// is not supported; use s3:// or a local folder"))))
             }
         }
     }

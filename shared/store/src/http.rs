@@ -1,0 +1,173 @@
+//! One HTTP exchange at a time, with every wait bounded, and the rule for trying again.
+
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use filedge_base::{Error, Result, printable};
+use reqwest::header::HeaderMap;
+use reqwest::{Certificate, Client, ClientBuilder, Method, StatusCode};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+/// Caps both busy and idle sockets, well inside Lambda's 1,024 descriptors.
+const MAX_IN_FLIGHT: usize = 128;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// S3 closes an idle connection after about 20 seconds.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
+const SLOWEST_UPLOAD_BYTES_PER_SECOND: u64 = 64 << 10;
+
+#[derive(Clone, Default)]
+pub(crate) struct Request {
+    pub method: Method,
+    /// The path and query, percent-encoded.
+    pub target: String,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    /// Time the server may work in silence, beyond the usual.
+    pub patience: Duration,
+}
+
+pub(crate) struct Response {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// Always whole.
+    pub body: Bytes,
+}
+
+impl Response {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    pub fn is_transient(&self) -> bool {
+        matches!(self.status.as_u16(), 408 | 429 | 500 | 502..=504)
+    }
+}
+
+/// Why one attempt failed.
+pub(crate) enum Failure {
+    Final(Error),
+    Transient(Error),
+    Unreachable(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Final(error)
+    }
+}
+
+/// Repeats `attempt` with jittered pauses that add up to about three seconds at most.
+pub(crate) async fn retrying<T, F>(mut attempt: impl FnMut() -> F) -> Result<T>
+where
+    F: Future<Output = Result<T, Failure>>,
+{
+    const BUDGET: Duration = Duration::from_secs(4);
+    let started = Instant::now();
+    let mut retries = 0;
+    loop {
+        let (error, max_retries) = match attempt().await {
+            Ok(value) => return Ok(value),
+            Err(Failure::Final(error)) => return Err(error),
+            Err(Failure::Transient(error)) => (error, 5),
+            Err(Failure::Unreachable(error)) => (error, 2),
+        };
+        // One retry is always made: a timeout alone outlasts the budget, and a fresh connection often cures it.
+        if retries >= max_retries || (retries > 0 && started.elapsed() > BUDGET) {
+            return Err(error);
+        }
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(50..=100) << retries)).await;
+        retries += 1;
+    }
+}
+
+pub(crate) struct Http {
+    ca_bundle: Option<String>,
+    /// Kept apart from `tls`, so that a plain endpoint never pays for loading the trust roots.
+    plain: OnceLock<Result<Client>>,
+    tls: OnceLock<Result<Client>>,
+    in_flight: Semaphore,
+}
+
+impl Http {
+    /// `ca_bundle` is the path of a PEM file with more certificates to trust.
+    pub fn new(ca_bundle: Option<String>) -> Self {
+        Self { ca_bundle, plain: OnceLock::new(), tls: OnceLock::new(), in_flight: Semaphore::new(MAX_IN_FLIGHT) }
+    }
+
+    /// Run this on a task of its own: left unpolled, it would keep its place among the requests in flight.
+    pub async fn exchange(&self, endpoint: &str, request: Request) -> Result<Response, Failure> {
+        let client = if endpoint.starts_with("http://") {
+            self.plain.get_or_init(|| build(Client::builder().tls_certs_only([])))
+        } else {
+            self.tls.get_or_init(|| build(Client::builder().tls_certs_merge(self.extra_roots()?)))
+        };
+        let client = client.as_ref().map_err(Error::clone)?;
+        let sending = Duration::from_secs(request.body.len() as u64 / SLOWEST_UPLOAD_BYTES_PER_SECOND);
+        let silence = SILENCE_TIMEOUT + request.patience;
+        let silent = |_| Failure::Transient(Error::unavailable(format!("{endpoint} stopped answering")));
+        let broken = |error| explain(endpoint, &error);
+
+        let _place = self.in_flight.acquire().await;
+        let outgoing = client.request(request.method, [endpoint, &request.target].concat()).headers(request.headers);
+        let sent = timeout(silence + sending, outgoing.body(request.body).send());
+        let mut incoming = sent.await.map_err(silent)?.map_err(broken)?;
+        let expected = incoming.content_length().unwrap_or(0).min(64 << 20) as usize;
+        // Copied, so that a tiny object does not keep the connection's whole read buffer alive.
+        let mut body = Vec::with_capacity(expected);
+        while let Some(chunk) = timeout(silence, incoming.chunk()).await.map_err(silent)?.map_err(broken)? {
+            body.extend_from_slice(&chunk);
+        }
+        Ok(Response { status: incoming.status(), headers: std::mem::take(incoming.headers_mut()), body: body.into() })
+    }
+
+    fn extra_roots(&self) -> Result<Vec<Certificate>> {
+        let Some(path) = &self.ca_bundle else { return Ok(Vec::new()) };
+        let unusable = |cause: String| Error::config(format!("cannot use CA bundle {}: {cause}", printable(path)));
+        let pem = std::fs::read(path).map_err(|error| unusable(error.to_string()))?;
+        Certificate::from_pem_bundle(&pem).map_err(|error| unusable(root_cause(&error)))
+    }
+}
+
+fn build(builder: ClientBuilder) -> Result<Client> {
+    filedge_base::install_tls_provider();
+    builder
+        .user_agent(concat!("filedge-rs/", env!("CARGO_PKG_VERSION")))
+        .http1_only()
+        .no_gzip()
+        .redirect(reqwest::redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .pool_max_idle_per_host(MAX_IN_FLIGHT)
+        .build()
+        .map_err(|error| Error::config(format!("cannot set up TLS: {}", root_cause(&error))))
+}
+
+fn explain(endpoint: &str, error: &reqwest::Error) -> Failure {
+    let cause = root_cause(error);
+    if error.is_connect() {
+        let message = format!("cannot reach {endpoint}: {cause}; check the endpoint, the region and the network");
+        Failure::Unreachable(Error::unavailable(message))
+    } else {
+        Failure::Transient(Error::unavailable(format!("the connection to {endpoint} broke: {cause}")))
+    }
+}
+
+/// An error and each of its sources, outermost first.
+pub(crate) fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| error.source())
+}
+
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    one_line(&causes(error).last().unwrap_or(error).to_string())
+}
+
+/// Another program's words, fit for an error message.
+pub(crate) fn one_line(text: &str) -> String {
+    let line: String = text.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(400).collect();
+    printable(line.trim_end_matches('.')).into_owned()
+}
