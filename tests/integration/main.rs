@@ -1,3 +1,4 @@
 //! Every integration test, in one binary to keep link time low. `make test` runs it beside the servers that it needs.
 
 mod harness;
+mod store;

@@ -125,6 +125,21 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn the_profile_supplies_what_the_environment_leaves_out() {
+        let config = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&config, "[profile work]\nregion = eu-north-1\nendpoint_url = http://own:1\n").unwrap();
+        let path = config.path().to_str().unwrap().to_owned();
+        let env = Arc::new(move |name: &str| match name {
+            "AWS_CONFIG_FILE" => Some(path.clone()),
+            "AWS_PROFILE" => Some("work".to_owned()),
+            _ => None,
+        });
+        let settings = Settings::load(env).await.unwrap();
+        assert_eq!(settings.region().unwrap(), "eu-north-1");
+        assert_eq!(settings.custom_endpoint("s3").unwrap().unwrap(), "http://own:1");
+    }
+
+    #[tokio::test]
     async fn malformed_regions_and_endpoints_are_refused() {
         assert!(endpoint(&[], "s3", "host.invalid/").await.is_err());
         assert!(endpoint(&[("AWS_ENDPOINT_URL", "localhost:9000")], "s3", "us-east-1").await.is_err());
