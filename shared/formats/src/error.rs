@@ -1,0 +1,69 @@
+use std::fmt;
+
+use filedge_base::{Error, excerpt};
+
+/// Why a pass over a file stopped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DecodeError {
+    /// The file's own fault: another pass over the same bytes stops at the same place.
+    Bad(BadRow),
+    /// The reader or the writer failed, which says nothing about the file.
+    Input(Error),
+}
+
+/// The first fault in a file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BadRow {
+    /// Counted from 1, in the decompressed text.
+    pub line: u64,
+    /// The column's `source` name, which is the one that the file uses.
+    pub column: Option<String>,
+    /// The cause and the way out, on one line that is safe to print.
+    pub reason: String,
+}
+
+impl BadRow {
+    pub(crate) fn at(line: u64, reason: impl Into<String>) -> Self {
+        Self { line, column: None, reason: reason.into() }
+    }
+
+    pub(crate) fn in_column(self, source: &str) -> Self {
+        Self { column: Some(source.to_owned()), ..self }
+    }
+}
+
+impl fmt::Display for BadRow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {}", self.line)?;
+        if let Some(column) = &self.column {
+            write!(f, ", column {}", excerpt(column))?;
+        }
+        write!(f, ": {}", self.reason)
+    }
+}
+
+impl fmt::Display for DecodeError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bad(row) => row.fmt(f),
+            Self::Input(error) => error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for DecodeError {}
+
+impl From<BadRow> for DecodeError {
+    fn from(row: BadRow) -> Self {
+        Self::Bad(row)
+    }
+}
+
+impl From<DecodeError> for Error {
+    fn from(error: DecodeError) -> Self {
+        match error {
+            DecodeError::Bad(row) => Self::bad_file(row.to_string()),
+            DecodeError::Input(error) => error,
+        }
+    }
+}
