@@ -1,1 +1,37 @@
+//! Connections to PostgreSQL and SQLite, for the Audit DB and the destinations: addresses, TLS, pooling, waiting for
+//! locks, and what each database's errors mean.
 
+pub mod postgres;
+pub mod sqlite;
+mod value;
+
+use async_trait::async_trait;
+use filedge_base::Result;
+
+pub use value::{Row, Value};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    Postgres,
+    Sqlite,
+}
+
+/// A database that takes one self-contained statement at a time, so that it works behind a transaction pooler.
+#[async_trait]
+pub trait Database: Send + Sync {
+    fn dialect(&self) -> Dialect;
+
+    /// Runs one statement, with parameters `$1`, `$2`…, in a transaction of its own.
+    ///
+    /// The statement must be safe to run twice: it is sent again after a lost connection or a deadlock. After an
+    /// error it may have taken effect or not.
+    async fn query(&self, sql: &str, params: &[Value]) -> Result<Vec<Row>>;
+
+    /// Runs several statements as one transaction, while no other `migrate` runs.
+    async fn migrate(&self, script: &str) -> Result<()>;
+}
+
+/// An identifier as both databases quote it.
+pub fn quoted(identifier: &str) -> String {
+    format!("\"{}\"", identifier.replace('"', "\"\""))
+}

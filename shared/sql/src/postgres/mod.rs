@@ -1,0 +1,140 @@
+//! A small pool of PostgreSQL connections that keeps no session state.
+
+mod errors;
+mod settings;
+mod statements;
+mod tls;
+
+use std::ops::Deref;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use filedge_base::{Error, ErrorKind, Result, Secrets};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::AbortHandle;
+use tokio::time::timeout;
+use tokio_postgres::Client;
+
+use settings::Settings;
+use tls::Tls;
+
+/// A connection that has rested longer is pinged before use. The wall clock decides, since it alone keeps running
+/// while a function is frozen.
+const TRUSTED_REST: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_millis(750);
+
+/// Connects on first use.
+#[derive(Clone)]
+pub struct Pool(Arc<Shared>);
+
+struct Shared {
+    role: &'static str,
+    setting: String,
+    secrets: Arc<dyn Secrets>,
+    slots: Arc<Semaphore>,
+    resting: Mutex<Vec<(Link, SystemTime)>>,
+}
+
+struct Link {
+    client: Client,
+    driver: AbortHandle,
+    label: String,
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.driver.abort();
+    }
+}
+
+/// Dropping it closes the socket, which rolls back whatever it was doing. Only `release` keeps it for the next user.
+pub struct Connection {
+    link: Link,
+    pool: Pool,
+    _slot: OwnedSemaphorePermit,
+}
+
+impl Pool {
+    /// `role` names the database in errors. `setting` is a connection string, or a reference that `secrets` knows.
+    pub fn new(role: &'static str, setting: String, secrets: Arc<dyn Secrets>, max_connections: usize) -> Self {
+        let slots = Arc::new(Semaphore::new(max_connections));
+        Self(Arc::new(Shared { role, setting, secrets, slots, resting: Mutex::default() }))
+    }
+
+    pub async fn connection(&self) -> Result<Connection> {
+        let slot = self.0.slots.clone().acquire_owned().await.map_err(|error| Error::internal(error.to_string()))?;
+        let link = match self.live_link().await {
+            Some(link) => link,
+            None => match self.connect(false).await {
+                Err(error) if error.is(ErrorKind::Denied) => self.connect(true).await?,
+                connected => connected?,
+            },
+        };
+        Ok(Connection { link, pool: self.clone(), _slot: slot })
+    }
+
+    async fn live_link(&self) -> Option<Link> {
+        let (link, since) = self.resting().pop()?;
+        let is_fresh = since.elapsed().is_ok_and(|rest| rest < TRUSTED_REST) && !link.client.is_closed();
+        if is_fresh || matches!(timeout(PING_TIMEOUT, link.client.batch_execute("")).await, Ok(Ok(()))) {
+            return Some(link);
+        }
+        // The others have rested longer still.
+        self.resting().clear();
+        None
+    }
+
+    fn resting(&self) -> std::sync::MutexGuard<'_, Vec<(Link, SystemTime)>> {
+        self.0.resting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn connect(&self, fresh_secret: bool) -> Result<Link> {
+        let role = self.0.role;
+        let text = self.0.secrets.reveal(&self.0.setting, fresh_secret).await.map_err(|error| error.about(role))?;
+        let mut settings =
+            Settings::parse(&text, &|name| std::env::var(name).ok()).map_err(|error| error.about(role))?;
+        let label = format!("{role} at {}", settings.address());
+        let tls = Tls::new(&settings.tls).map_err(|error| error.about(&label))?;
+        let per_host = settings.config.get_connect_timeout().copied().unwrap_or_default();
+        let patience = per_host.saturating_mul(settings.config.get_hosts().len().max(1) as u32);
+
+        let mut first_error = None;
+        for mode in tls.attempts {
+            let Ok(connected) = timeout(patience, settings.config.ssl_mode(*mode).connect(tls.connector.clone())).await
+            else {
+                break;
+            };
+            match connected {
+                Ok((client, driver)) => return Ok(Link { client, driver: tokio::spawn(driver).abort_handle(), label }),
+                Err(error) => drop(first_error.get_or_insert(errors::explain(&error))),
+            }
+        }
+        let error = first_error.unwrap_or_else(|| Error::unavailable(format!("no answer in {} s", patience.as_secs())));
+        Err(error.about(format_args!("cannot connect to the {label}")))
+    }
+}
+
+impl Connection {
+    /// Call it only outside a transaction.
+    pub fn release(self) {
+        self.pool.resting().push((self.link, SystemTime::now()));
+    }
+
+    /// The error as one line that names this database.
+    pub fn explain(&self, error: &tokio_postgres::Error) -> Error {
+        errors::explain(error).about(&self.link.label)
+    }
+}
+
+impl Deref for Connection {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.link.client
+    }
+}
+
+/// Text as an SQL literal, whatever `standard_conforming_strings` is.
+pub fn literal(text: &str) -> String {
+    format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+}

@@ -1,0 +1,82 @@
+//! Single statements over the pool. They are never prepared under a name, which a transaction pooler would lose.
+
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use filedge_base::{Error, Result};
+use tokio::time::timeout;
+use tokio_postgres::types::{ToSql, Type};
+
+use super::{Pool, errors};
+use crate::{Database, Dialect, Row, Value};
+
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(60);
+const ATTEMPTS: u32 = 3;
+/// "filedge" in ASCII.
+const MIGRATION_LOCK: i64 = 0x0066_696c_6564_6765;
+
+#[async_trait]
+impl Database for Pool {
+    fn dialect(&self) -> Dialect {
+        Dialect::Postgres
+    }
+
+    async fn query(&self, sql: &str, params: &[Value]) -> Result<Vec<Row>> {
+        let owned: Vec<_> = params.iter().map(parameter).collect();
+        let params: Vec<_> =
+            owned.iter().map(|(value, kind)| (&**value as &(dyn ToSql + Sync), kind.clone())).collect();
+        let mut attempt = 1;
+        loop {
+            let connection = self.connection().await?;
+            match timeout(STATEMENT_TIMEOUT, connection.query_typed(sql, &params)).await {
+                Ok(Ok(rows)) => {
+                    connection.release();
+                    return rows.iter().map(cells).collect();
+                }
+                Ok(Err(error)) if attempt < ATTEMPTS && errors::is_fleeting(&error) => {
+                    self.resting().clear();
+                    attempt += 1;
+                }
+                Ok(Err(error)) => return Err(connection.explain(&error)),
+                Err(_) => {
+                    let message = format!("no answer in {} s", STATEMENT_TIMEOUT.as_secs());
+                    return Err(Error::unavailable(message).about(&connection.link.label));
+                }
+            }
+        }
+    }
+
+    async fn migrate(&self, script: &str) -> Result<()> {
+        let connection = self.connection().await?;
+        // One message is one transaction, and the server finishes it even if this process is paused.
+        let locked =
+            format!("SET LOCAL lock_timeout = '60s'; SELECT pg_advisory_xact_lock({MIGRATION_LOCK}); {script}");
+        connection.batch_execute(&locked).await.map_err(|error| connection.explain(&error))?;
+        connection.release();
+        Ok(())
+    }
+}
+
+fn parameter(value: &Value) -> (Box<dyn ToSql + Send + Sync + '_>, Type) {
+    match value {
+        Value::Null => (Box::new(None::<&str>), Type::TEXT),
+        Value::Integer(number) => (Box::new(*number), Type::INT8),
+        Value::Text(text) => (Box::new(text.as_str()), Type::TEXT),
+        Value::Time(time) => (Box::new(SystemTime::from(*time)), Type::TIMESTAMPTZ),
+    }
+}
+
+fn cells(row: &tokio_postgres::Row) -> Result<Row> {
+    let cell = |(index, column): (usize, &tokio_postgres::Column)| {
+        let value = match *column.type_() {
+            Type::BOOL => row.try_get::<_, Option<bool>>(index)?.map(Value::from),
+            Type::INT4 => row.try_get::<_, Option<i32>>(index)?.map(|number| Value::Integer(number.into())),
+            Type::INT8 => row.try_get::<_, Option<i64>>(index)?.map(Value::Integer),
+            Type::TIMESTAMPTZ => row.try_get::<_, Option<SystemTime>>(index)?.map(|time| Value::Time(time.into())),
+            _ => row.try_get::<_, Option<String>>(index)?.map(Value::Text),
+        };
+        Ok(value.unwrap_or(Value::Null))
+    };
+    let cells: Result<_, tokio_postgres::Error> = row.columns().iter().enumerate().map(cell).collect();
+    cells.map(Row::new).map_err(|error| Error::internal(errors::explain(&error).to_string()))
+}
