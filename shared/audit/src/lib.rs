@@ -1,1 +1,49 @@
+//! The Audit DB, on PostgreSQL or SQLite: what happened to each file, which worker holds what, and the facts about
+//! each partition.
+//!
+//! Every operation is one statement that is safe to repeat, timed by the database's clock. What to do with the facts
+//! is the engine's business.
 
+mod claims;
+mod files;
+mod partitions;
+mod schema;
+mod sightings;
+mod sql;
+mod status;
+
+use std::sync::Arc;
+
+use filedge_base::{Result, Secrets};
+use filedge_sql::{Database, postgres, sqlite};
+
+pub use claims::{Candidate, Claim, Claimant, Committed, Failure, Interruption};
+pub use files::{FileRecord, FileState};
+pub use partitions::{Ask, Finding, NewPartition, Partition, PartitionLease, PartitionState, Stage};
+pub use sightings::Sighting;
+pub use status::{PartitionStatus, Status};
+
+const ROLE: &str = "Audit DB";
+/// Statements are short, so one more connection is enough to keep a heartbeat from waiting behind a slow one.
+const MAX_CONNECTIONS: usize = 2;
+
+#[derive(Clone)]
+pub struct Audit {
+    db: Arc<dyn Database>,
+    sql: sql::Sql,
+}
+
+impl Audit {
+    /// `url` is `sqlite:///path`, or else names a PostgreSQL database. Nothing is opened until the first call.
+    pub fn new(url: &str, secrets: Arc<dyn Secrets>) -> Result<Self> {
+        Ok(Self::over(if url.starts_with("sqlite:") {
+            Arc::new(sqlite::File::new(ROLE, url)?)
+        } else {
+            Arc::new(postgres::Pool::new(ROLE, url.to_owned(), secrets, MAX_CONNECTIONS))
+        }))
+    }
+
+    pub fn over(db: Arc<dyn Database>) -> Self {
+        Self { sql: sql::Sql(db.dialect()), db }
+    }
+}

@@ -1,0 +1,169 @@
+//! Moving files from state to state. A claim's token is its run's id, and a run that has lost a claim changes nothing.
+//!
+//! Claims only keep workers from doing the same work. Exactly-once rests on the destination's receipts.
+
+use std::time::Duration;
+
+use filedge_base::{ContentHash, Result};
+use filedge_sql::{Row, Value};
+use serde::Serialize;
+
+use crate::Audit;
+use crate::sql::{milliseconds, set};
+
+/// One run, loading one folder into one table.
+#[derive(Clone, Debug)]
+pub struct Claimant {
+    pub run_id: String,
+    pub destination: String,
+    pub folder: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Candidate<'a> {
+    pub hash: ContentHash,
+    pub name: &'a str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub hash: ContentHash,
+    /// The file is loaded once its receipt has reached this generation.
+    pub generation: u64,
+    /// How many workers have died or gone silent while they held it.
+    pub deaths: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Committed {
+    pub hash: ContentHash,
+    pub generation: u64,
+    pub row_count: u64,
+    pub quarantined_row_count: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Failure {
+    pub hash: ContentHash,
+    pub error: String,
+    /// How much `attempt_count` rises.
+    pub attempts: u64,
+}
+
+/// What a run's unfinished files learn from the way that it ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interruption {
+    Blameless,
+    /// Time ran out with several files under way, so each is loaded alone from now on.
+    TimeoutInCompany,
+    /// Time ran out though the file had the invocation to itself.
+    TimeoutAlone,
+}
+
+/// True for the claims of run `$3` on destination `$2`. The first term lets SQLite use the partial index.
+const HELD: &str = "f.state <> 'COMMITTED' AND f.state = 'PROCESSING' AND f.destination = $2 AND f.run_id = $3";
+
+impl Audit {
+    /// Records and claims those of the files that have no record yet.
+    pub async fn claim_new(&self, by: &Claimant, files: &[Candidate<'_>], lease: Duration) -> Result<Vec<Claim>> {
+        let statement = format!(
+            "INSERT INTO etl_file_audit (content_hash, filename, destination, run_id, source_dir, state, lease_until,
+                 claimed_at, created_at, updated_at)
+             SELECT r.hash, r.name, $2, $3, $4, 'PROCESSING', {}, {now}, {now}, {now} FROM {} WHERE true
+             ON CONFLICT (content_hash, destination) DO NOTHING RETURNING content_hash, generation, death_count",
+            self.sql.now_plus("$5"),
+            self.sql.set("hash text, name text"),
+            now = self.sql.now(),
+        );
+        let extra = [by.folder.as_str().into(), milliseconds(lease)];
+        self.change(&statement, by, files, &extra).await?.into_iter().map(read_claim).collect()
+    }
+
+    /// Claims those of the files that are waiting, abandoned, or failed fewer than `retry_cap` times.
+    pub async fn claim_known(
+        &self,
+        by: &Claimant,
+        files: &[Candidate<'_>],
+        lease: Duration,
+        retry_cap: u64,
+    ) -> Result<Vec<Claim>> {
+        let statement = format!(
+            "UPDATE etl_file_audit AS f SET state = 'PROCESSING', run_id = $3, source_dir = $4, filename = r.name,
+                 lease_until = {}, claimed_at = {now}, updated_at = {now},
+                 death_count = f.death_count + CASE WHEN f.state = 'PROCESSING' AND f.run_id <> $3 THEN 1 ELSE 0 END
+             FROM {} WHERE f.content_hash = r.hash AND f.destination = $2 AND (
+                 f.state IN ('PENDING', 'SUPERSEDED') OR (f.state = 'FAILED' AND f.attempt_count < $6)
+                 OR (f.state = 'PROCESSING' AND (f.run_id = $3 OR f.lease_until IS NULL OR f.lease_until < {now})))
+             RETURNING content_hash, generation, death_count",
+            self.sql.now_plus("$5"),
+            self.sql.set("hash text, name text"),
+            now = self.sql.now(),
+        );
+        let extra = [by.folder.as_str().into(), milliseconds(lease), retry_cap.into()];
+        self.change(&statement, by, files, &extra).await?.into_iter().map(read_claim).collect()
+    }
+
+    pub async fn renew_claims(&self, by: &Claimant, lease: Duration) -> Result<()> {
+        let statement =
+            format!("UPDATE etl_file_audit AS f SET lease_until = {} WHERE {HELD}", self.sql.now_plus("$1"));
+        self.db.query(&statement, &parameters(milliseconds(lease), by, &[])).await.map(drop)
+    }
+
+    pub async fn mark_committed(&self, by: &Claimant, files: &[Committed]) -> Result<()> {
+        let statement = format!(
+            "UPDATE etl_file_audit AS f SET state = 'COMMITTED', generation = r.generation, row_count = r.row_count,
+                 quarantined_row_count = r.quarantined_row_count, error_message = NULL, lease_until = NULL,
+                 updated_at = {}
+             FROM {} WHERE f.content_hash = r.hash AND f.destination = $2 AND f.run_id = $3 AND {STILL_PROCESSING}",
+            self.sql.now(),
+            self.sql.set("hash text, generation bigint, row_count bigint, quarantined_row_count bigint"),
+        );
+        self.change(&statement, by, files, &[]).await.map(drop)
+    }
+
+    pub async fn mark_failed(&self, by: &Claimant, files: &[Failure]) -> Result<()> {
+        let statement = format!(
+            "UPDATE etl_file_audit AS f SET state = 'FAILED', attempt_count = f.attempt_count + r.attempts,
+                 error_message = r.error, lease_until = NULL, updated_at = {}
+             FROM {} WHERE f.content_hash = r.hash AND f.destination = $2 AND f.run_id = $3 AND {STILL_PROCESSING}",
+            self.sql.now(),
+            self.sql.set("hash text, error text, attempts bigint"),
+        );
+        self.change(&statement, by, files, &[]).await.map(drop)
+    }
+
+    /// Returns whatever the run still holds to PENDING.
+    pub async fn release_claims(&self, by: &Claimant, interruption: Interruption) -> Result<()> {
+        let lesson = match interruption {
+            Interruption::Blameless => "",
+            Interruption::TimeoutInCompany => ", load_alone = 1",
+            Interruption::TimeoutAlone => ", load_alone = 1, timeout_count = timeout_count + 1",
+        };
+        let statement = format!(
+            "UPDATE etl_file_audit AS f SET state = $1, lease_until = NULL, updated_at = {}{lesson} WHERE {HELD}",
+            self.sql.now()
+        );
+        self.db.query(&statement, &parameters("PENDING".into(), by, &[])).await.map(drop)
+    }
+
+    async fn change(&self, sql: &str, by: &Claimant, files: &[impl Serialize], extra: &[Value]) -> Result<Vec<Row>> {
+        if files.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.db.query(sql, &parameters(set(files)?, by, extra)).await
+    }
+}
+
+/// Spelt so that no planner prefers the index on `state`, whose statistics say "almost no rows", to the unique one.
+const STILL_PROCESSING: &str = "f.state || '' = 'PROCESSING'";
+
+fn parameters(first: Value, by: &Claimant, extra: &[Value]) -> Vec<Value> {
+    [first, by.destination.as_str().into(), by.run_id.as_str().into()]
+        .into_iter()
+        .chain(extra.iter().cloned())
+        .collect()
+}
+
+fn read_claim(mut row: Row) -> Result<Claim> {
+    Ok(Claim { hash: row.text()?.parse()?, generation: row.count()?, deaths: row.count()? })
+}

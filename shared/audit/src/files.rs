@@ -1,0 +1,105 @@
+//! Reading file records. A file is its hash, per destination table.
+
+use filedge_base::{ContentHash, Error, Result, excerpt};
+use filedge_sql::Row;
+use serde::Serialize;
+
+use crate::Audit;
+use crate::sql::{Sql, set};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileState {
+    Pending,
+    /// PROCESSING, under a lease that still runs.
+    Held,
+    /// PROCESSING, but its worker has stopped renewing the lease.
+    Abandoned,
+    Committed,
+    Failed,
+    /// It never loaded, and its object has since been overwritten with other bytes.
+    Superseded,
+}
+
+#[derive(Clone, Debug)]
+pub struct FileRecord {
+    pub hash: ContentHash,
+    pub state: FileState,
+    /// The folder and name of the object that it was last read from.
+    pub folder: String,
+    pub name: String,
+    /// The run that claimed it last.
+    pub run_id: Option<String>,
+    pub attempts: u64,
+    pub deaths: u64,
+    pub timeouts: u64,
+    pub loads_alone: bool,
+    pub rows: u64,
+    pub error: Option<String>,
+}
+
+impl FileRecord {
+    /// The columns that `read` takes, from `etl_file_audit AS f`.
+    pub(crate) fn columns(sql: Sql) -> String {
+        format!(
+            "f.state, f.lease_until >= {}, f.content_hash, coalesce(f.source_dir, ''), f.filename, f.run_id,
+             f.attempt_count, f.death_count, f.timeout_count, f.load_alone, f.row_count, f.error_message",
+            sql.now()
+        )
+    }
+
+    /// `None` where an outer join found no file.
+    pub(crate) fn read(row: &mut Row) -> Result<Option<Self>> {
+        let Some(state) = row.optional_text()? else { return Ok(None) };
+        let state = match (state.as_str(), row.flag()?) {
+            ("PENDING", _) => FileState::Pending,
+            ("PROCESSING", true) => FileState::Held,
+            ("PROCESSING", false) => FileState::Abandoned,
+            ("COMMITTED", _) => FileState::Committed,
+            ("FAILED", _) => FileState::Failed,
+            ("SUPERSEDED", _) => FileState::Superseded,
+            (other, _) => {
+                return Err(Error::refused(format!("the Audit DB holds an unknown state, {}", excerpt(other))));
+            }
+        };
+        Ok(Some(Self {
+            state,
+            hash: row.text()?.parse()?,
+            folder: row.text()?,
+            name: row.text()?,
+            run_id: row.optional_text()?,
+            attempts: row.count()?,
+            deaths: row.count()?,
+            timeouts: row.count()?,
+            loads_alone: row.flag()?,
+            rows: row.count()?,
+            error: row.optional_text()?,
+        }))
+    }
+}
+
+#[derive(Serialize)]
+struct Key<'a> {
+    hash: &'a ContentHash,
+}
+
+impl Audit {
+    /// The records that exist for these hashes.
+    pub async fn files(&self, destination: &str, hashes: &[ContentHash]) -> Result<Vec<FileRecord>> {
+        if hashes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let statement = format!(
+            "SELECT {} FROM {} CROSS JOIN etl_file_audit AS f WHERE f.content_hash = r.hash AND f.destination = $2",
+            FileRecord::columns(self.sql),
+            self.sql.set("hash text"),
+        );
+        let keys: Vec<_> = hashes.iter().map(|hash| Key { hash }).collect();
+        let rows = self.db.query(&statement, &[set(&keys)?, destination.into()]).await?;
+        rows.into_iter().filter_map(|mut row| FileRecord::read(&mut row).transpose()).collect()
+    }
+
+    pub async fn committed_files(&self, destination: &str) -> Result<u64> {
+        let statement = "SELECT CAST(sum(file_count) AS BIGINT) FROM filedge_totals WHERE destination = $1";
+        self.db.query(statement, &[destination.into()]).await?.into_iter().next().map_or(Ok(0), |mut row| row.count())
+    }
+}

@@ -1,0 +1,311 @@
+//! One row of facts per partition, with a lease for each stage.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use filedge_base::{Error, Result};
+use filedge_sql::sqlite::time_text;
+use filedge_sql::{Row, Value};
+use serde::{Serialize, Serializer};
+
+use crate::Audit;
+use crate::sql::{milliseconds, set};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    Compact,
+    Load,
+}
+
+impl Stage {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Compact => "compact",
+            Self::Load => "load",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum PartitionState {
+    Open,
+    Closed,
+    Compacted,
+    Loaded,
+    Failed,
+}
+
+impl PartitionState {
+    pub(crate) const ALL: [Self; 5] = [Self::Open, Self::Closed, Self::Compacted, Self::Loaded, Self::Failed];
+
+    /// Derives the state from `filedge_partitions`.
+    pub(crate) const SQL: &str = "CASE
+        WHEN coalesce(filedge_partitions.compact_error, filedge_partitions.load_error) IS NOT NULL THEN 'FAILED'
+        WHEN filedge_partitions.closed_at IS NULL THEN 'OPEN'
+        WHEN filedge_partitions.compact_told > filedge_partitions.compact_done THEN 'CLOSED'
+        WHEN filedge_partitions.load_told <= filedge_partitions.load_done
+            AND filedge_partitions.last_batch <= filedge_partitions.loaded_batch THEN 'LOADED'
+        WHEN filedge_partitions.compacts = 1 THEN 'COMPACTED'
+        ELSE 'CLOSED' END";
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Open => "OPEN",
+            Self::Closed => "CLOSED",
+            Self::Compacted => "COMPACTED",
+            Self::Loaded => "LOADED",
+            Self::Failed => "FAILED",
+        }
+    }
+
+    pub(crate) fn read(row: &mut Row) -> Result<Self> {
+        let name = row.text()?;
+        Self::ALL.into_iter().find(|state| state.name() == name).ok_or_else(|| Error::internal("unknown state"))
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct NewPartition {
+    /// Its landing folder, which identifies it within the pipeline.
+    pub prefix: String,
+    pub name: String,
+    #[serde(serialize_with = "as_time_text")]
+    pub starts_at: Option<DateTime<Utc>>,
+    #[serde(serialize_with = "as_time_text")]
+    pub ends_at: Option<DateTime<Utc>>,
+}
+
+fn as_time_text<S: Serializer>(time: &Option<DateTime<Utc>>, serializer: S) -> Result<S::Ok, S::Error> {
+    time.map(time_text).serialize(serializer)
+}
+
+/// A request that a stage look at some of a pipeline's partitions.
+#[derive(Clone, Copy, Debug)]
+pub struct Ask<'a> {
+    pub pipeline: &'a str,
+    pub stage: Stage,
+    /// Whether the pipeline has a `compact:` block.
+    pub compacts: bool,
+    /// A file is known to have arrived, so the partition is not LOADED until the look is done.
+    pub has_news: bool,
+    pub closes: bool,
+}
+
+/// A partition's row as one stage sees it.
+#[derive(Clone, Debug)]
+pub struct Partition {
+    pub prefix: String,
+    pub state: PartitionState,
+    pub is_closed: bool,
+    /// How it has been handled so far.
+    pub compacts: bool,
+    pub asked: u64,
+    pub last_record: u64,
+    pub last_batch: u64,
+    pub loaded_batch: u64,
+    pub waiting_since: DateTime<Utc>,
+    /// The database's clock when the row was read.
+    pub now: DateTime<Utc>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PartitionLease<'a> {
+    pub pipeline: &'a str,
+    pub prefix: &'a str,
+    pub stage: Stage,
+    pub token: String,
+}
+
+/// What one look found.
+#[derive(Clone, Debug, Default)]
+pub struct Finding {
+    /// The row's `asked` when the look began.
+    pub asked: u64,
+    /// Every object in its listing is accounted for.
+    pub is_complete: bool,
+    /// What stopped the look, or else what is wrong with one of its bad files.
+    pub error: Option<String>,
+    pub bad_files: u64,
+    /// How long sweeps leave it alone if it is unfinished.
+    pub rest: Duration,
+    pub last_record: u64,
+    pub last_batch: u64,
+    pub loaded_batch: u64,
+    /// The partition's rows in the table, as far as the look got.
+    pub rows: u64,
+}
+
+impl Audit {
+    /// Notes the request, creating rows as needed, and returns them.
+    pub async fn ask(&self, ask: Ask<'_>, partitions: &[NewPartition]) -> Result<Vec<Partition>> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (stage, now, state) = (ask.stage.name(), self.sql.now(), PartitionState::SQL);
+        // Nothing is known of a new partition, so its first stage has news whoever asks.
+        let load_is_asked = u8::from(ask.stage == Stage::Load);
+        let told = if ask.has_news { format!("{stage}_asked + 1") } else { format!("{stage}_told") };
+        let statement = format!(
+            "INSERT INTO filedge_partitions (pipeline, prefix, name, starts_at, ends_at, compacts, closed_at,
+                 waiting_since, updated_at, compact_asked, compact_told, load_asked, load_told)
+             SELECT $2, r.prefix, r.name, r.starts_at, r.ends_at, $3, CASE WHEN $4 = 1 THEN {now} END,
+                 {now}, {now}, $3, $3, {load_is_asked}, {load_is_asked} FROM {} WHERE true
+             ON CONFLICT (pipeline, prefix) DO UPDATE SET
+                 {stage}_asked = filedge_partitions.{stage}_asked + 1, {stage}_told = filedge_partitions.{told},
+                 {stage}_retry_at = NULL, closed_at = coalesce(filedge_partitions.closed_at, excluded.closed_at),
+                 compacts = CASE WHEN filedge_partitions.worked = 1 THEN filedge_partitions.compacts ELSE $3 END,
+                 compact_done = CASE WHEN filedge_partitions.worked = 0 AND $3 = 0
+                     THEN filedge_partitions.compact_asked ELSE filedge_partitions.compact_done END,
+                 waiting_since = CASE WHEN {state} = 'LOADED' THEN {now} ELSE filedge_partitions.waiting_since END
+             RETURNING {}",
+            self.sql.set("prefix text, name text, starts_at timestamptz, ends_at timestamptz"),
+            self.partition_columns(ask.stage),
+        );
+        let params = [set(partitions)?, ask.pipeline.into(), ask.compacts.into(), ask.closes.into()];
+        self.read_partitions(&statement, &params).await
+    }
+
+    /// The partitions in which this stage has work and that nobody holds, those neglected longest first.
+    pub async fn due_partitions(&self, pipeline: &str, stage: Stage) -> Result<Vec<Partition>> {
+        let has_batches = if stage == Stage::Load { "OR last_batch > loaded_batch" } else { "" };
+        let statement = format!(
+            "SELECT {} FROM filedge_partitions WHERE pipeline = $1
+               AND ({stage}_asked > {stage}_done OR {stage}_error IS NOT NULL {has_batches})
+               AND ({stage}_retry_at IS NULL OR {stage}_retry_at <= {now})
+               AND ({stage}_token IS NULL OR {stage}_lease_until < {now})
+             ORDER BY {stage}_looked_at NULLS FIRST, prefix",
+            self.partition_columns(stage),
+            stage = stage.name(),
+            now = self.sql.now(),
+        );
+        self.read_partitions(&statement, &[pipeline.into()]).await
+    }
+
+    /// Keeps sweeps away from a partition that is still open.
+    pub async fn postpone(&self, pipeline: &str, prefix: &str, stage: Stage, rest: Duration) -> Result<()> {
+        let statement = format!(
+            "UPDATE filedge_partitions SET {}_retry_at = {} WHERE pipeline = $1 AND prefix = $2",
+            stage.name(),
+            self.sql.now_plus("$3"),
+        );
+        self.db.query(&statement, &[pipeline.into(), prefix.into(), milliseconds(rest)]).await.map(drop)
+    }
+
+    /// `None` if another worker holds it. `closes` also records that the partition has closed.
+    pub async fn take_partition(
+        &self,
+        lease: &PartitionLease<'_>,
+        length: Duration,
+        closes: bool,
+    ) -> Result<Option<Partition>> {
+        let statement = format!(
+            "UPDATE filedge_partitions SET {stage}_token = $3, {stage}_lease_until = {}, worked = 1,
+                 closed_at = coalesce(closed_at, CASE WHEN $5 = 1 THEN {now} END)
+             WHERE pipeline = $1 AND prefix = $2
+               AND ({stage}_token IS NULL OR {stage}_token = $3 OR {stage}_lease_until < {now})
+             RETURNING {}",
+            self.sql.now_plus("$4"),
+            self.partition_columns(lease.stage),
+            stage = lease.stage.name(),
+            now = self.sql.now(),
+        );
+        let params = lease.parameters([milliseconds(length), closes.into()]);
+        Ok(self.read_partitions(&statement, &params).await?.pop())
+    }
+
+    pub async fn renew_partition(&self, lease: &PartitionLease<'_>, length: Duration) -> Result<()> {
+        let statement = format!(
+            "UPDATE filedge_partitions SET {stage}_lease_until = {}
+             WHERE pipeline = $1 AND prefix = $2 AND {stage}_token = $3",
+            self.sql.now_plus("$4"),
+            stage = lease.stage.name(),
+        );
+        self.db.query(&statement, &lease.parameters([milliseconds(length)])).await.map(drop)
+    }
+
+    /// Records a look and gives up the lease. If the row's `asked` has moved on, the caller must take it again or
+    /// hand the work on, since whoever asked meanwhile has left. `None` if the lease was lost.
+    pub async fn finish_partition(&self, lease: &PartitionLease<'_>, finding: &Finding) -> Result<Option<Partition>> {
+        let at_least = |column: &str, value: &str| {
+            format!("{column} = CASE WHEN {column} > {value} THEN {column} ELSE {value} END")
+        };
+        let stage = lease.stage.name();
+        let statement = format!(
+            "UPDATE filedge_partitions SET {stage}_token = NULL, {stage}_lease_until = NULL, {stage}_looked_at = {now},
+                 updated_at = {now}, {}, {stage}_error = $5, {stage}_bad_files = $6,
+                 {stage}_retry_at = CASE WHEN {stage}_asked = $12 THEN {} END, {}, {}, {}, {}
+             WHERE pipeline = $1 AND prefix = $2 AND {stage}_token = $3 RETURNING {}",
+            at_least(&format!("{stage}_done"), "$4"),
+            self.sql.now_plus("$7"),
+            at_least("last_record", "$8"),
+            at_least("last_batch", "$9"),
+            at_least("loaded_batch", "$10"),
+            at_least("row_count", "$11"),
+            self.partition_columns(lease.stage),
+            now = self.sql.now(),
+        );
+        let params = lease.parameters([
+            (if finding.is_complete { finding.asked } else { 0 }).into(),
+            finding.error.as_deref().into(),
+            finding.bad_files.into(),
+            milliseconds(finding.rest),
+            finding.last_record.into(),
+            finding.last_batch.into(),
+            finding.loaded_batch.into(),
+            finding.rows.into(),
+            finding.asked.into(),
+        ]);
+        Ok(self.read_partitions(&statement, &params).await?.pop())
+    }
+
+    /// The database's time, and when this stage last walked the pipeline's folders.
+    pub async fn last_sweep(&self, pipeline: &str, stage: Stage) -> Result<(DateTime<Utc>, Option<DateTime<Utc>>)> {
+        let statement =
+            format!("SELECT {}, max(swept_at) FROM filedge_sweeps WHERE pipeline = $1 AND stage = $2", self.sql.now());
+        let rows = self.db.query(&statement, &[pipeline.into(), stage.name().into()]).await?;
+        let mut row = rows.into_iter().next().ok_or_else(|| Error::internal("an aggregate returned no row"))?;
+        Ok((row.time()?, row.optional_time()?))
+    }
+
+    pub async fn record_sweep(&self, pipeline: &str, stage: Stage, began: DateTime<Utc>) -> Result<()> {
+        let statement = "INSERT INTO filedge_sweeps (pipeline, stage, swept_at) VALUES ($1, $2, $3)
+                         ON CONFLICT (pipeline, stage) DO UPDATE SET swept_at = excluded.swept_at";
+        self.db.query(statement, &[pipeline.into(), stage.name().into(), began.into()]).await.map(drop)
+    }
+
+    fn partition_columns(&self, stage: Stage) -> String {
+        format!(
+            "prefix, {}, closed_at IS NOT NULL, compacts, {}_asked, last_record, last_batch, loaded_batch,
+             waiting_since, {}",
+            PartitionState::SQL,
+            stage.name(),
+            self.sql.now(),
+        )
+    }
+
+    async fn read_partitions(&self, statement: &str, params: &[Value]) -> Result<Vec<Partition>> {
+        let read = |mut row: Row| {
+            Ok(Partition {
+                prefix: row.text()?,
+                state: PartitionState::read(&mut row)?,
+                is_closed: row.flag()?,
+                compacts: row.flag()?,
+                asked: row.count()?,
+                last_record: row.count()?,
+                last_batch: row.count()?,
+                loaded_batch: row.count()?,
+                waiting_since: row.time()?,
+                now: row.time()?,
+            })
+        };
+        self.db.query(statement, params).await?.into_iter().map(read).collect()
+    }
+}
+
+impl PartitionLease<'_> {
+    fn parameters(&self, extra: impl IntoIterator<Item = Value>) -> Vec<Value> {
+        [self.pipeline.into(), self.prefix.into(), self.token.as_str().into()].into_iter().chain(extra).collect()
+    }
+}

@@ -1,0 +1,92 @@
+//! The Audit DB's format version, and the migrations that lead to it.
+
+use filedge_base::{Error, ErrorKind, Result};
+use filedge_sql::Dialect;
+
+use crate::Audit;
+
+struct Migration {
+    postgres: &'static str,
+    sqlite: &'static str,
+    both: &'static str,
+}
+
+/// A database at version `n` has had the first `n`. A released migration never changes.
+const MIGRATIONS: [Migration; 1] = [Migration {
+    postgres: include_str!("../migrations/0001_postgres.sql"),
+    sqlite: include_str!("../migrations/0001_sqlite.sql"),
+    both: include_str!("../migrations/0001_both.sql"),
+}];
+
+impl Migration {
+    /// Recording the version comes first, so that the loser of a race fails before it changes anything.
+    fn script(&self, version: usize, dialect: Dialect) -> String {
+        let (own, key_text, moment) = match dialect {
+            Dialect::Postgres => (self.postgres, "TEXT COLLATE \"C\"", "TIMESTAMPTZ"),
+            Dialect::Sqlite => (self.sqlite, "TEXT", "TEXT"),
+        };
+        format!(
+            "CREATE TABLE IF NOT EXISTS filedge_schema (version INTEGER PRIMARY KEY);
+             INSERT INTO filedge_schema VALUES ({version});\n{own}\n{}",
+            self.both.replace("KEY_TEXT", key_text).replace("MOMENT", moment)
+        )
+    }
+}
+
+impl Audit {
+    /// Creates or upgrades the tables if need be. On a current database it only reads.
+    pub async fn prepare(&self) -> Result<()> {
+        let mut version = self.version().await?;
+        while let Some(migration) = MIGRATIONS.get(version) {
+            let migrated = self.db.migrate(&migration.script(version + 1, self.db.dialect())).await;
+            let reached = self.version().await?;
+            if reached == version {
+                return migrated.and(Err(Error::internal("the Audit DB's migration had no effect")));
+            }
+            version = reached;
+        }
+        Ok(())
+    }
+
+    /// As `prepare`, but leaves an unused database untouched and returns false for it.
+    pub async fn prepare_to_read(&self) -> Result<bool> {
+        if self.version().await? == MIGRATIONS.len() {
+            return Ok(true);
+        }
+        let is_used = self.ask_whether(&self.sql.has_table("etl_file_audit")).await?;
+        if is_used {
+            self.prepare().await?;
+        }
+        Ok(is_used)
+    }
+
+    /// Whether a worker could use this database. It changes nothing.
+    pub async fn check(&self) -> Result<()> {
+        self.version().await?;
+        let is_read_only = "current_setting('transaction_read_only') = 'on'";
+        if self.db.dialect() == Dialect::Postgres && self.ask_whether(is_read_only).await? {
+            return Err(Error::new(ErrorKind::Denied, "the Audit DB is read-only; point at the primary server"));
+        }
+        Ok(())
+    }
+
+    async fn version(&self) -> Result<usize> {
+        if !self.ask_whether(&self.sql.has_table("filedge_schema")).await? {
+            return Ok(0);
+        }
+        let rows = self.db.query("SELECT max(version) FROM filedge_schema", &[]).await?;
+        let version = rows.into_iter().next().map_or(Ok(0), |mut row| row.count())? as usize;
+        if version > MIGRATIONS.len() {
+            return Err(Error::refused(format!(
+                "the Audit DB has format version {version}, and this program knows versions up to {}; upgrade filedge",
+                MIGRATIONS.len()
+            )));
+        }
+        Ok(version)
+    }
+
+    async fn ask_whether(&self, predicate: &str) -> Result<bool> {
+        let rows = self.db.query(&format!("SELECT {predicate}"), &[]).await?;
+        rows.into_iter().next().map_or(Ok(false), |mut row| row.flag())
+    }
+}

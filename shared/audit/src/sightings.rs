@@ -1,0 +1,95 @@
+//! Which bytes each object held. A sighting only saves a read: losing one never repeats a row.
+
+use filedge_base::{ContentHash, Result};
+use serde::Serialize;
+
+use crate::sql::set;
+use crate::{Audit, FileRecord};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Sighting {
+    pub name: String,
+    pub version: String,
+    pub size: u64,
+    pub hash: ContentHash,
+}
+
+#[derive(Serialize)]
+struct Named<'a> {
+    name: &'a str,
+}
+
+impl Audit {
+    /// The last sighting of each of these names, if it has one, with the record of the file that it held.
+    pub async fn sightings(
+        &self,
+        destination: &str,
+        folder: &str,
+        names: &[&str],
+    ) -> Result<Vec<(Sighting, Option<FileRecord>)>> {
+        let statement = format!(
+            "SELECT s.name, s.version, s.size, s.content_hash, {}
+             FROM {} CROSS JOIN filedge_sightings AS s
+             LEFT JOIN etl_file_audit AS f ON f.content_hash = s.content_hash AND f.destination = $2
+             WHERE s.folder = $3 AND s.name = r.name AND s.destination = $2",
+            FileRecord::columns(self.sql),
+            self.sql.set("name text"),
+        );
+        let rows = self.db.query(&statement, &[named(names)?, destination.into(), folder.into()]).await?;
+        rows.into_iter()
+            .map(|mut row| {
+                let (name, version, size) = (row.text()?, row.text()?, row.count()?);
+                Ok((Sighting { name, version, size, hash: row.text()?.parse()? }, FileRecord::read(&mut row)?))
+            })
+            .collect()
+    }
+
+    pub async fn record_sightings(&self, destination: &str, folder: &str, sightings: &[Sighting]) -> Result<()> {
+        if sightings.is_empty() {
+            return Ok(());
+        }
+        let statement = format!(
+            "INSERT INTO filedge_sightings (destination, folder, name, version, size, content_hash, seen_at)
+             SELECT $2, $3, r.name, r.version, r.size, r.hash, {} FROM {} WHERE true
+             ON CONFLICT (folder, name, destination) DO UPDATE SET version = excluded.version, size = excluded.size,
+                 content_hash = excluded.content_hash, seen_at = excluded.seen_at",
+            self.sql.now(),
+            self.sql.set("name text, version text, size bigint, hash text"),
+        );
+        self.db.query(&statement, &[set(sightings)?, destination.into(), folder.into()]).await.map(drop)
+    }
+
+    /// These objects now hold other bytes, so their earlier content stops showing as failed or unfinished.
+    pub async fn supersede(&self, destination: &str, folder: &str, earlier: &[Sighting]) -> Result<()> {
+        if earlier.is_empty() {
+            return Ok(());
+        }
+        let statement = format!(
+            "UPDATE etl_file_audit AS f SET state = 'SUPERSEDED', updated_at = {now} FROM {}
+             WHERE f.content_hash = r.hash AND f.destination = $2 AND f.source_dir = $3 AND f.filename = r.name
+               AND (f.state IN ('PENDING', 'FAILED') OR (f.state = 'PROCESSING' AND f.lease_until < {now}))",
+            self.sql.set("name text, hash text"),
+            now = self.sql.now(),
+        );
+        self.db.query(&statement, &[set(earlier)?, destination.into(), folder.into()]).await.map(drop)
+    }
+
+    /// Notes objects that were gone before they could be read, and returns how many of them had never been read.
+    pub async fn record_missing(&self, folder: &str, names: &[&str]) -> Result<u64> {
+        if names.is_empty() {
+            return Ok(0);
+        }
+        let statement = format!(
+            "INSERT INTO filedge_missing (folder, name, noticed_at) SELECT DISTINCT $2, r.name, {} FROM {}
+             WHERE NOT EXISTS (SELECT 1 FROM filedge_sightings AS s WHERE s.folder = $2 AND s.name = r.name)
+             ON CONFLICT (folder, name) DO UPDATE SET noticed_at = excluded.noticed_at RETURNING 1",
+            self.sql.now(),
+            self.sql.set("name text"),
+        );
+        Ok(self.db.query(&statement, &[named(names)?, folder.into()]).await?.len() as u64)
+    }
+}
+
+fn named(names: &[&str]) -> Result<filedge_sql::Value> {
+    set(&names.iter().map(|name| Named { name }).collect::<Vec<_>>())
+}
