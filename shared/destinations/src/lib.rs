@@ -1,1 +1,126 @@
+//! The tables that rows go to. Each keeps a receipt for every file, written in the same transaction as the file's
+//! rows, and that is what makes loading exactly-once.
 
+mod columns;
+mod postgres;
+mod sqlite;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow_array::RecordBatch;
+use async_trait::async_trait;
+use filedge_base::{ContentHash, Error, Result, Secrets};
+use filedge_config::{Connector, Pipeline};
+
+const ROLE: &str = "destination";
+/// The layout of `_filedge_receipts` and `_filedge_tables`.
+const RECEIPTS_VERSION: u64 = 1;
+
+/// The pipeline's destination. Nothing is opened until the first call.
+pub fn open(pipeline: &Arc<Pipeline>, secrets: Arc<dyn Secrets>) -> Result<Arc<dyn Destination>> {
+    Ok(match &pipeline.connector {
+        Connector::Postgres { url } => Arc::new(postgres::Postgres::new(pipeline.clone(), url.clone(), secrets)?),
+        Connector::Sqlite { url } => Arc::new(sqlite::Sqlite::new(pipeline.clone(), url)?),
+    })
+}
+
+/// Proof that all of a file's rows are in the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub hash: ContentHash,
+    pub generation: u64,
+    pub rows: u64,
+    pub quarantined_rows: u64,
+}
+
+impl Receipt {
+    fn read(mut row: filedge_sql::Row) -> Result<Self> {
+        Ok(Self {
+            hash: row.text()?.parse()?,
+            generation: row.count()?,
+            rows: row.count()?,
+            quarantined_rows: row.count()?,
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Survey {
+    /// Connector, database, schema and table. Never a host or a password, which may change.
+    pub identity: String,
+    pub table_exists: bool,
+}
+
+#[async_trait]
+pub trait Destination: Send + Sync {
+    /// Changes nothing. `SchemaMismatch` if the table exists and cannot take the pipeline's columns.
+    async fn survey(&self) -> Result<Survey>;
+
+    /// Makes the table ready for loading, and runs no DDL unless something is missing.
+    ///
+    /// Creating the table clears its old receipts. A table met for the first time gets a receipt for each
+    /// `_source_file_hash` in it.
+    async fn prepare(&self) -> Result<Arc<dyn Table>>;
+
+    /// Whether a load could succeed, found out without changing anything.
+    async fn check(&self) -> Result<()>;
+}
+
+#[async_trait]
+pub trait Table: Send + Sync {
+    /// How many loads can make progress at once.
+    fn max_writers(&self) -> usize;
+
+    /// The receipts that exist for these hashes.
+    async fn receipts(&self, hashes: &[ContentHash]) -> Result<Vec<Receipt>>;
+
+    /// Starts a transaction. Dropping the load rolls it back.
+    async fn begin(&self, plan: &Plan) -> Result<Box<dyn Load>>;
+
+    /// Ends the transactions of a run that has lost its claims, where that is possible, so that its locks hold up
+    /// nobody. Safety does not depend on it.
+    async fn evict(&self, run_id: &str) -> Result<()>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub run_id: String,
+    /// Earlier loads of these files, whose rows and receipts give way to the new ones.
+    pub replaces: Vec<Receipt>,
+    /// How long the database waits for a worker that has gone silent.
+    pub patience: Duration,
+}
+
+#[async_trait]
+pub trait Load: Send {
+    async fn write(&mut self, file: &ContentHash, rows: &RecordBatch) -> Result<(), LoadError>;
+
+    /// Inserts the receipts and commits. `AlreadyExists` if another worker's receipt is there, and then nothing is
+    /// kept. After any other error the commit may have happened or not: the receipts tell.
+    async fn commit(self: Box<Self>, receipts: &[Receipt]) -> Result<(), LoadError>;
+}
+
+/// Its kind is `BadFile` when the table refused one of the rows.
+#[derive(Clone, Debug)]
+pub struct LoadError {
+    pub error: Error,
+    /// Which row, counting from 0 through the whole load, if the database says.
+    pub row: Option<u64>,
+}
+
+impl From<Error> for LoadError {
+    fn from(error: Error) -> Self {
+        Self { error, row: None }
+    }
+}
+
+fn refuse_newer_receipts(version: u64) -> Result<()> {
+    if version <= RECEIPTS_VERSION {
+        return Ok(());
+    }
+    Err(Error::refused(format!(
+        "the destination's receipts have format version {version}, and this program knows versions up to \
+         {RECEIPTS_VERSION}; upgrade filedge"
+    )))
+}

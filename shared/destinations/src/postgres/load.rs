@@ -1,0 +1,137 @@
+//! One load's transaction.
+
+use std::fmt::Write as _;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow_array::RecordBatch;
+use async_trait::async_trait;
+use bytes::Bytes;
+use chrono::Utc;
+use filedge_base::{ContentHash, Error, ErrorKind, Result, failpoint, printable};
+use filedge_sql::postgres::{Connection, literal};
+use futures::SinkExt;
+use tokio_postgres::CopyInSink;
+
+use super::Target;
+use super::copy::{Encoder, HEADER, TRAILER};
+use crate::columns::{HASH_COLUMN, written_list};
+use crate::{Load, LoadError, Plan, Receipt};
+
+const SEND_BYTES: usize = 128 << 10;
+const LOCK_TIMEOUT: &str = "30s";
+/// A worker that is merely busy must not be cut off by a short `stale_timeout_minutes`.
+const LEAST_PATIENCE: Duration = Duration::from_secs(60);
+
+pub(super) fn application_name(run_id: &str) -> String {
+    format!("filedge {run_id}")
+}
+
+pub(super) struct CopyLoad {
+    target: Arc<Target>,
+    connection: Connection,
+    sink: Pin<Box<CopyInSink<Bytes>>>,
+    encoder: Encoder,
+    unsent: Vec<u8>,
+    replaces: Vec<Receipt>,
+}
+
+impl CopyLoad {
+    pub async fn begin(target: Arc<Target>, plan: &Plan) -> Result<Self> {
+        let table = target.names.rows();
+        let mut opening = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK_TIMEOUT}';
+             SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL application_name = {};",
+            plan.patience.max(LEAST_PATIENCE).as_millis().min(i32::MAX as u128),
+            literal(&application_name(&plan.run_id)),
+        );
+        if !plan.replaces.is_empty() {
+            let hashes: Vec<_> = plan.replaces.iter().map(|receipt| format!("'{}'", receipt.hash)).collect();
+            let _ = write!(opening, "DELETE FROM {table} WHERE {HASH_COLUMN} IN ({});", hashes.join(","));
+        }
+        let copy = format!("COPY {table} ({}) FROM STDIN (FORMAT binary)", written_list(&target.pipeline));
+
+        let connection = target.pool.connection().await?;
+        connection.batch_execute(&opening).await.map_err(|error| connection.explain(&error))?;
+        let sink = Box::pin(connection.copy_in(&copy).await.map_err(|error| connection.explain(&error))?);
+        let encoder = Encoder { ingested_at: Utc::now().timestamp_micros(), rows_encoded: 0 };
+        Ok(Self { target, connection, sink, encoder, unsent: HEADER.to_vec(), replaces: plan.replaces.clone() })
+    }
+
+    async fn send(&mut self) -> Result<(), LoadError> {
+        let chunk = std::mem::replace(&mut self.unsent, Vec::with_capacity(2 * SEND_BYTES));
+        self.sink.feed(chunk.into()).await.map_err(|error| self.blame(&error))
+    }
+
+    /// The receipts and COMMIT travel as one message, so that a paused worker can never sit on a receipt's lock.
+    fn closing(&self, receipts: &[Receipt]) -> String {
+        let (table, name) = (self.target.names.receipts(), literal(&self.target.names.table));
+        let mut closing = String::new();
+        if !self.replaces.is_empty() {
+            let old: Vec<_> = self.replaces.iter().map(|old| format!("('{}',{})", old.hash, old.generation)).collect();
+            let _ = write!(
+                closing,
+                "DELETE FROM {table} WHERE table_name = {name} AND (content_hash, generation) IN ({});",
+                old.join(",")
+            );
+        }
+        // In hash order, so that two workers with overlapping groups cannot deadlock.
+        let mut sorted = receipts.to_vec();
+        sorted.sort_by_key(|receipt| receipt.hash);
+        let values = |r: &Receipt| format!("({name},'{}',{},{},{})", r.hash, r.generation, r.rows, r.quarantined_rows);
+        let _ = write!(
+            closing,
+            "INSERT INTO {table} (table_name, content_hash, generation, row_count, quarantined_row_count) VALUES {};
+             COMMIT",
+            sorted.iter().map(values).collect::<Vec<_>>().join(",")
+        );
+        closing
+    }
+
+    fn blame(&self, error: &tokio_postgres::Error) -> LoadError {
+        let Some(reported) = error.as_db_error() else { return self.connection.explain(error).into() };
+        let code = reported.code().code();
+        if reported.table() == Some("_filedge_receipts") && code == "23505" {
+            return Error::new(ErrorKind::AlreadyExists, "another worker has loaded one of these files").into();
+        }
+        // Bad data, a broken constraint, or a value too large to index.
+        if !["22", "23", "54"].iter().any(|class| code.starts_with(class)) {
+            return self.connection.explain(error).into();
+        }
+        let (row, column) = reported.where_().map(position).unwrap_or_default();
+        let column = column.map(|column| format!("column '{}': ", printable(column))).unwrap_or_default();
+        let message = format!("{column}the table refused the row: {} (SQLSTATE {code})", printable(reported.message()));
+        LoadError { error: Error::bad_file(message), row }
+    }
+}
+
+/// Reads `COPY orders, line 7, column note`, which a server in another language words differently.
+fn position(context: &str) -> (Option<u64>, Option<&str>) {
+    let copy_line = context.lines().rfind(|line| line.starts_with("COPY "));
+    let Some((_, place)) = copy_line.and_then(|line| line.split_once(", line ")) else { return (None, None) };
+    let (line, column) = place.split_once(", column ").map_or((place, None), |(line, column)| (line, Some(column)));
+    (line.parse::<u64>().ok().and_then(|line| line.checked_sub(1)), column)
+}
+
+#[async_trait]
+impl Load for CopyLoad {
+    async fn write(&mut self, file: &ContentHash, rows: &RecordBatch) -> Result<(), LoadError> {
+        self.encoder.encode(&self.target.pipeline.columns, &self.target.storage, file, rows, &mut self.unsent)?;
+        if self.unsent.len() >= SEND_BYTES {
+            self.send().await?;
+            failpoint("load-mid-copy");
+        }
+        Ok(())
+    }
+
+    async fn commit(mut self: Box<Self>, receipts: &[Receipt]) -> Result<(), LoadError> {
+        self.unsent.extend_from_slice(TRAILER);
+        self.send().await?;
+        self.sink.as_mut().finish().await.map_err(|error| self.blame(&error))?;
+        failpoint("load-copied");
+        self.connection.batch_execute(&self.closing(receipts)).await.map_err(|error| self.blame(&error))?;
+        self.connection.release();
+        Ok(())
+    }
+}

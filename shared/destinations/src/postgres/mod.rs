@@ -1,0 +1,96 @@
+//! PostgreSQL: rows by binary COPY, then the receipts, in one transaction.
+
+mod copy;
+mod load;
+mod schema;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use filedge_base::{ContentHash, Error, ErrorKind, Result, Secrets};
+use filedge_config::Pipeline;
+use filedge_sql::Database;
+use filedge_sql::postgres::Pool;
+
+use crate::{Destination, Load, Plan, ROLE, Receipt, Survey, Table};
+use schema::{Catalog, Names};
+
+pub(crate) struct Postgres {
+    pipeline: Arc<Pipeline>,
+    pool: Pool,
+}
+
+impl Postgres {
+    pub fn new(pipeline: Arc<Pipeline>, url: Option<String>, secrets: Arc<dyn Secrets>) -> Result<Self> {
+        let url = url.or_else(|| std::env::var("DATABASE_URL").ok()).ok_or_else(|| {
+            Error::config("the postgres connector has no `url`, and DATABASE_URL is not set; give one of them")
+        })?;
+        Ok(Self { pool: Pool::new(ROLE, url, secrets, pipeline.concurrency), pipeline })
+    }
+}
+
+#[async_trait]
+impl Destination for Postgres {
+    async fn survey(&self) -> Result<Survey> {
+        let catalog = Catalog::read(&self.pool, &self.pipeline).await?;
+        Ok(Survey { identity: catalog.identity(), table_exists: catalog.storage.is_some() })
+    }
+
+    async fn prepare(&self) -> Result<Arc<dyn Table>> {
+        let mut catalog = Catalog::read(&self.pool, &self.pipeline).await?;
+        if catalog.storage.is_none() || !catalog.is_registered(&self.pool).await? {
+            self.pool.migrate(&catalog.creation_script(&self.pipeline)).await?;
+            catalog = Catalog::read(&self.pool, &self.pipeline).await?;
+        }
+        let storage = catalog.storage.ok_or_else(|| Error::unavailable("the table was dropped as it was created"))?;
+        let (pipeline, pool) = (self.pipeline.clone(), self.pool.clone());
+        Ok(Arc::new(ReadyTable(Arc::new(Target { pipeline, pool, names: catalog.names, storage }))))
+    }
+
+    async fn check(&self) -> Result<()> {
+        let catalog = Catalog::read(&self.pool, &self.pipeline).await?;
+        catalog.is_registered(&self.pool).await?;
+        match catalog.obstacle {
+            Some(obstacle) => Err(Error::new(ErrorKind::Denied, obstacle)),
+            None => Ok(()),
+        }
+    }
+}
+
+struct Target {
+    pipeline: Arc<Pipeline>,
+    pool: Pool,
+    names: Names,
+    storage: Vec<copy::Storage>,
+}
+
+struct ReadyTable(Arc<Target>);
+
+#[async_trait]
+impl Table for ReadyTable {
+    fn max_writers(&self) -> usize {
+        self.0.pipeline.concurrency
+    }
+
+    async fn receipts(&self, hashes: &[ContentHash]) -> Result<Vec<Receipt>> {
+        let names = &self.0.names;
+        let statement = format!(
+            "SELECT content_hash, generation, row_count, quarantined_row_count FROM {}
+             WHERE table_name = $1 AND content_hash = ANY (string_to_array($2, ','))",
+            names.receipts()
+        );
+        let hashes = hashes.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+        let rows = self.0.pool.query(&statement, &[names.table.as_str().into(), hashes.into()]).await?;
+        rows.into_iter().map(Receipt::read).collect()
+    }
+
+    async fn begin(&self, plan: &Plan) -> Result<Box<dyn Load>> {
+        Ok(Box::new(load::CopyLoad::begin(self.0.clone(), plan).await?))
+    }
+
+    async fn evict(&self, run_id: &str) -> Result<()> {
+        let statement = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+                         WHERE application_name = $1 AND usename = current_user AND datname = current_database()";
+        self.0.pool.query(statement, &[load::application_name(run_id).into()]).await.map(drop)
+    }
+}

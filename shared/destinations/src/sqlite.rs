@@ -1,0 +1,255 @@
+//! SQLite: one writer at a time, with rows and receipts in one transaction.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use async_trait::async_trait;
+use chrono::{DateTime, NaiveDate, SecondsFormat, Utc};
+use filedge_base::{ContentHash, Error, ErrorKind, Result, excerpt, printable};
+use filedge_config::{ColumnType, Pipeline};
+use filedge_sql::sqlite::{File, blocking, time_text};
+use filedge_sql::{Database, quoted};
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, ErrorCode, TransactionBehavior, params};
+
+use crate::columns::{self, Cell, Found, HASH_COLUMN, Values};
+use crate::{Destination, Load, LoadError, Plan, RECEIPTS_VERSION, ROLE, Receipt, Survey, Table};
+
+#[derive(Clone)]
+pub(crate) struct Sqlite {
+    pipeline: Arc<Pipeline>,
+    file: Arc<File>,
+    /// SQLite has no schemas, so `schema.table` is one name. Table names ignore case.
+    name: String,
+}
+
+impl Sqlite {
+    pub fn new(pipeline: Arc<Pipeline>, url: &str) -> Result<Self> {
+        Ok(Self { name: pipeline.dest_table.to_string(), pipeline, file: Arc::new(File::new(ROLE, url)?) })
+    }
+
+    async fn has_table(&self) -> Result<bool> {
+        let statement =
+            "SELECT name, type, \"notnull\" AND dflt_value IS NULL AND NOT pk FROM pragma_table_info($1) ORDER BY cid";
+        let mut found = Vec::new();
+        for mut row in self.file.query(statement, &[self.name.as_str().into()]).await? {
+            found.push(Found { name: row.text()?, type_name: row.text()?, needs_value: row.flag()? });
+        }
+        if !found.is_empty() {
+            columns::compare(&self.pipeline, &found, type_name, accept)?;
+        }
+        Ok(!found.is_empty())
+    }
+
+    async fn is_registered(&self) -> Result<bool> {
+        let has_receipts = "SELECT 1 FROM sqlite_master WHERE name = '_filedge_receipts'";
+        if self.file.query(has_receipts, &[]).await?.is_empty() {
+            return Ok(false);
+        }
+        let statement = "SELECT format_version FROM _filedge_tables WHERE table_name = $1";
+        match self.file.query(statement, &[self.name.as_str().into()]).await?.pop() {
+            Some(mut row) => crate::refuse_newer_receipts(row.count()?).map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    fn create_what_is_missing(&self, connection: &mut Connection) -> rusqlite::Result<()> {
+        let (name, table) = (self.name.as_str(), quoted(&self.name));
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        if !transaction.table_exists(None, "_filedge_receipts")? {
+            transaction.execute_batch(
+                "CREATE TABLE _filedge_receipts (
+                     table_name TEXT NOT NULL COLLATE NOCASE, content_hash TEXT NOT NULL, generation INTEGER NOT NULL,
+                     row_count INTEGER NOT NULL, quarantined_row_count INTEGER NOT NULL,
+                     loaded_at TEXT NOT NULL, PRIMARY KEY (table_name, content_hash)) WITHOUT ROWID;
+                 CREATE TABLE IF NOT EXISTS _filedge_tables (
+                     table_name TEXT PRIMARY KEY COLLATE NOCASE, format_version INTEGER NOT NULL);
+                 DELETE FROM _filedge_tables",
+            )?;
+        }
+        if !transaction.table_exists(None, name)? {
+            transaction.execute_batch(&format!(
+                "CREATE TABLE {table} (_id INTEGER PRIMARY KEY, {});
+                 CREATE INDEX IF NOT EXISTS {} ON {table} ({HASH_COLUMN})",
+                columns::definitions(&self.pipeline, type_name),
+                quoted(&format!("{name}{HASH_COLUMN}_idx")),
+            ))?;
+            transaction.execute("DELETE FROM _filedge_receipts WHERE table_name = ?", [name])?;
+        }
+        let register = format!("INSERT OR IGNORE INTO _filedge_tables VALUES (?, {RECEIPTS_VERSION})");
+        if transaction.execute(&register, [name])? == 1 {
+            let seed = format!(
+                "INSERT OR IGNORE INTO _filedge_receipts
+                 SELECT ?, {HASH_COLUMN}, 0, count(*), 0, now_plus(0) FROM {table} GROUP BY {HASH_COLUMN}"
+            );
+            transaction.execute(&seed, [name])?;
+        }
+        transaction.commit()
+    }
+}
+
+#[async_trait]
+impl Destination for Sqlite {
+    async fn survey(&self) -> Result<Survey> {
+        let table_exists = self.has_table().await?;
+        let path = self.file.path().canonicalize().unwrap_or_else(|_| self.file.path().to_owned());
+        Ok(Survey { identity: format!("sqlite:{}:{}", path.display(), self.name), table_exists })
+    }
+
+    async fn prepare(&self) -> Result<Arc<dyn Table>> {
+        if !(self.has_table().await? && self.is_registered().await?) {
+            self.file.with(|connection| self.create_what_is_missing(connection)).await?;
+            self.has_table().await?;
+        }
+        Ok(Arc::new(self.clone()))
+    }
+
+    async fn check(&self) -> Result<()> {
+        self.has_table().await?;
+        self.is_registered().await?;
+        // Only a real write shows that both the file and its journal's folder take one.
+        self.file
+            .with(|connection| connection.execute_batch("BEGIN IMMEDIATE; PRAGMA user_version = 1; ROLLBACK"))
+            .await
+    }
+}
+
+#[async_trait]
+impl Table for Sqlite {
+    fn max_writers(&self) -> usize {
+        1
+    }
+
+    async fn receipts(&self, hashes: &[ContentHash]) -> Result<Vec<Receipt>> {
+        let statement = "SELECT content_hash, generation, row_count, quarantined_row_count FROM _filedge_receipts
+                         WHERE table_name = $1 AND content_hash IN (SELECT value FROM json_each($2))";
+        let hashes = format!("[{}]", hashes.iter().map(|hash| format!("\"{hash}\"")).collect::<Vec<_>>().join(","));
+        let rows = self.file.query(statement, &[self.name.as_str().into(), hashes.into()]).await?;
+        rows.into_iter().map(Receipt::read).collect()
+    }
+
+    async fn begin(&self, plan: &Plan) -> Result<Box<dyn Load>> {
+        let mut connection = self.file.connection()?;
+        let explain = |error| self.file.explain(&error);
+        let locked = self.file.when_unlocked(&mut connection, |connection| connection.execute_batch("BEGIN IMMEDIATE"));
+        locked.await.map_err(explain)?;
+
+        let table = quoted(&self.name);
+        for old in &plan.replaces {
+            let hash = old.hash.to_string();
+            let forget = "DELETE FROM _filedge_receipts WHERE table_name = ? AND content_hash = ? AND generation = ?";
+            connection.execute(forget, params![self.name, hash, old.generation as i64]).map_err(explain)?;
+            let delete = format!("DELETE FROM {table} WHERE {HASH_COLUMN} = ?");
+            blocking(|| connection.execute(&delete, [hash])).map_err(explain)?;
+        }
+        let placeholders = vec!["?"; columns::written(&self.pipeline).count()].join(", ");
+        let insert = format!("INSERT INTO {table} ({}) VALUES ({placeholders})", columns::written_list(&self.pipeline));
+        let ingested_at = time_text(Utc::now());
+        Ok(Box::new(InsertLoad { table: self.clone(), connection, insert, ingested_at, rows_written: 0 }))
+    }
+
+    async fn evict(&self, _run_id: &str) -> Result<()> {
+        Ok(())
+    }
+}
+
+struct InsertLoad {
+    table: Sqlite,
+    connection: Connection,
+    insert: String,
+    ingested_at: String,
+    rows_written: u64,
+}
+
+impl InsertLoad {
+    fn insert(&mut self, file: &ContentHash, batch: &RecordBatch) -> Result<(), LoadError> {
+        let values = Values::of(batch)?;
+        let explain = |error| LoadError::from(self.table.file.explain(&error));
+        let mut statement = self.connection.prepare_cached(&self.insert).map_err(explain)?;
+        statement.raw_bind_parameter(values.len() + 1, file.to_string()).map_err(explain)?;
+        statement.raw_bind_parameter(values.len() + 2, &self.ingested_at).map_err(explain)?;
+        for row in 0..batch.num_rows() {
+            let refusal = |message| LoadError { error: Error::bad_file(message), row: Some(self.rows_written) };
+            for (index, values) in values.iter().enumerate() {
+                let mut text = String::new();
+                let value = stored(values.cell(row), &mut text).ok_or_else(|| {
+                    let column = excerpt(&self.table.pipeline.columns[index].dest);
+                    refusal(format!("column {column}: SQLite would store NaN as NULL; declare the column a string"))
+                })?;
+                statement.raw_bind_parameter(index + 1, value).map_err(explain)?;
+            }
+            statement.raw_execute().map_err(|error| match error.sqlite_error_code() {
+                Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig | ErrorCode::TypeMismatch) => {
+                    refusal(format!("the table refused the row: {}", printable(&error.to_string())))
+                }
+                _ => explain(error),
+            })?;
+            self.rows_written += 1;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Load for InsertLoad {
+    async fn write(&mut self, file: &ContentHash, rows: &RecordBatch) -> Result<(), LoadError> {
+        blocking(|| self.insert(file, rows))
+    }
+
+    async fn commit(self: Box<Self>, receipts: &[Receipt]) -> Result<(), LoadError> {
+        let Self { table: Sqlite { file, name, .. }, mut connection, .. } = *self;
+        for receipt in receipts {
+            let counts = [receipt.generation, receipt.rows, receipt.quarantined_rows].map(|count| count as i64);
+            let inserted = connection
+                .prepare_cached("INSERT OR IGNORE INTO _filedge_receipts VALUES (?, ?, ?, ?, ?, now_plus(0))")
+                .and_then(|mut insert| {
+                    insert.execute((&name, receipt.hash.to_string(), counts[0], counts[1], counts[2]))
+                });
+            if inserted.map_err(|error| file.explain(&error))? == 0 {
+                return Err(Error::new(ErrorKind::AlreadyExists, "another worker has loaded one of these files").into());
+            }
+        }
+        let committed = file.when_unlocked(&mut connection, |connection| connection.execute_batch("COMMIT")).await;
+        committed.map_err(|error| file.explain(&error))?;
+        file.release(connection);
+        Ok(())
+    }
+}
+
+/// `None` for a value that SQLite would change. Dates and times are spelt in `text`.
+fn stored<'a>(cell: Cell<'a>, text: &'a mut String) -> Option<ValueRef<'a>> {
+    *text = match cell {
+        Cell::Null => return Some(ValueRef::Null),
+        Cell::Text(text) => return Some(text.into()),
+        Cell::Integer(number) => return Some(ValueRef::Integer(number)),
+        Cell::Float(number) => return (!number.is_nan()).then_some(ValueRef::Real(number)),
+        Cell::Boolean(flag) => return Some(ValueRef::Integer(flag.into())),
+        Cell::Date(days) => NaiveDate::from_epoch_days(days)?.to_string(),
+        Cell::Timestamp(microseconds) => {
+            let precision = if microseconds % 1_000_000 == 0 { SecondsFormat::Secs } else { SecondsFormat::Micros };
+            DateTime::from_timestamp_micros(microseconds)?.to_rfc3339_opts(precision, false)
+        }
+    };
+    Some(text.as_str().into())
+}
+
+fn type_name(kind: ColumnType) -> &'static str {
+    match kind {
+        ColumnType::String | ColumnType::Date | ColumnType::Timestamp => "TEXT",
+        ColumnType::Integer | ColumnType::Boolean => "INTEGER",
+        ColumnType::Float => "REAL",
+    }
+}
+
+/// Accepts a declared type whose affinity leaves our values as they are.
+fn accept(kind: ColumnType, declared: &str) -> Option<()> {
+    let spellings: &[&str] = match kind {
+        ColumnType::String => &["TEXT", "CHAR", "CLOB"],
+        ColumnType::Date | ColumnType::Timestamp => &["TEXT", "CHAR", "DATE", "TIMESTAMP"],
+        ColumnType::Integer => &["INT"],
+        ColumnType::Boolean => &["INT", "BOOL"],
+        ColumnType::Float => &["REAL", "FLOA", "DOUB"],
+    };
+    let declared = declared.to_uppercase();
+    spellings.iter().any(|spelling| declared.contains(spelling)).then_some(())
+}
