@@ -1,1 +1,20 @@
+//! Compaction, loading and partitions: the only crate with policy.
+//!
+//! It knows nothing of Lambda, flags or stdout. Each entry point takes a [`Control`], logs through `tracing`, and
+//! returns a summary.
 
+mod compact;
+mod control;
+mod fetch;
+mod health;
+mod outcome;
+mod partitions;
+mod run;
+mod selection;
+
+pub use compact::{CompactJob, CompactSummary, compact};
+pub use control::{Control, Progress};
+pub use health::{Check, Health, healthcheck};
+pub use outcome::{FileProblem, Outcome};
+pub use partitions::{Handoff, PartitionReport, Queue, Report, Served, TriggerError, Worker};
+pub use run::{Loader, RunSummary};

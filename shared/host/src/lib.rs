@@ -1,1 +1,1 @@
-
+//! What the three functions and the CLI share around the engine.

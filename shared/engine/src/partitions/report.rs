@@ -1,0 +1,52 @@
+use filedge_audit::{PartitionState, Stage};
+use filedge_base::Error;
+use serde::{Serialize, Serializer};
+
+use crate::{CompactSummary, RunSummary};
+
+/// What a worker did with its triggers.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    pub partitions: Vec<PartitionReport>,
+    /// Partitions handed to the queue.
+    pub queued: u64,
+    /// Events, and objects in events, that concern nothing that this stage does.
+    pub ignored: u64,
+    /// What kept a trigger from being done. A bad file is no such thing: it is in its partition's summary.
+    #[serde(skip)]
+    pub errors: Vec<TriggerError>,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TriggerError {
+    /// The trigger's position among those given.
+    pub trigger: usize,
+    pub error: Error,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct PartitionReport {
+    pub pipeline: String,
+    /// Its path below the landing prefix.
+    pub partition: String,
+    pub prefix: String,
+    pub stage: Stage,
+    pub state: PartitionState,
+    /// `done`; `open` (it has not closed); `busy` (another worker has it, and will look again); `unfinished` (the rest
+    /// is left to the queue or the next sweep); or `error`.
+    pub result: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compact: Option<CompactSummary>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run: Option<RunSummary>,
+    #[serde(serialize_with = "as_type_and_message", skip_serializing_if = "Option::is_none")]
+    pub error: Option<Error>,
+}
+
+fn as_type_and_message<S: Serializer>(error: &Option<Error>, serializer: S) -> Result<S::Ok, S::Error> {
+    let describe = |error: &Error| serde_json::json!({"type": error.kind().name(), "message": error.to_string()});
+    error.as_ref().map(describe).serialize(serializer)
+}

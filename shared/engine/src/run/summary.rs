@@ -1,0 +1,46 @@
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+use crate::FileProblem;
+
+/// Each data object is counted once:
+/// `files_scanned = committed + failed + skipped + already_loaded + duplicates + held + missing + remaining`.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct RunSummary {
+    pub run_id: String,
+    pub started_at: DateTime<Utc>,
+    pub finished_at: DateTime<Utc>,
+    pub duration_s: f64,
+    pub files_scanned: u64,
+    /// Files that the Audit DB had no record of.
+    pub new_files: u64,
+    pub committed: u64,
+    pub failed: u64,
+    /// Files that had already failed for good.
+    pub skipped: u64,
+    /// Files taken over from a worker that had gone silent.
+    pub reclaimed: u64,
+    /// Files tried again after a failure.
+    pub retried: u64,
+    pub rows_committed: u64,
+    pub quarantined_rows: u64,
+    /// The size of every data object listed.
+    pub bytes_processed: u64,
+    pub already_loaded: u64,
+    /// Objects with the same bytes as a file under another name.
+    pub duplicates: u64,
+    /// Files that another live worker has claimed.
+    pub held: u64,
+    /// Listed, and gone before they could be read.
+    pub missing: u64,
+    /// Files that are left for the next run, since this one was cut short.
+    pub remaining: u64,
+    /// Names that held other bytes when they were last read.
+    pub overwritten: u64,
+    /// Objects that are not data. They are no part of `files_scanned`.
+    pub ignored: u64,
+    /// The failed and the skipped files.
+    pub failures: Vec<FileProblem>,
+    pub warnings: Vec<String>,
+}
