@@ -1,1 +1,7 @@
 //! What the three functions and the CLI share around the engine.
+
+mod pipelines;
+mod secrets;
+
+pub use pipelines::read_pipeline;
+pub use secrets::secrets;
