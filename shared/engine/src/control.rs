@@ -79,7 +79,7 @@ impl Control {
     }
 
     /// Does `work`, or drops it and returns `Stopped` when it must end.
-    pub(crate) async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let out_of_time = async {
             match self.budget {
                 Some(budget) => sleep_until(budget.stop).await,

@@ -1,9 +1,15 @@
 //! What the three functions and the CLI share around the engine.
 
+mod handlers;
 mod logging;
 mod pipelines;
+mod platform;
 mod secrets;
+mod settings;
 
+pub use handlers::{Handler, PartitionHandler, StatusHandler};
 pub use logging::{LogFormat, init_logging};
 pub use pipelines::read_pipeline;
+pub use platform::serve;
 pub use secrets::secrets;
+pub use settings::Settings;

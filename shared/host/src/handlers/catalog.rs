@@ -1,0 +1,144 @@
+//! The pipelines that a function serves, kept in step with their files.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use filedge_audit::{Audit, Stage};
+use filedge_base::{Error, ErrorKind, Result, Secrets, printable};
+use filedge_config::Pipeline;
+use filedge_destinations::Destination;
+use filedge_engine::{Served, Worker};
+use filedge_store::{Store, Uri};
+use futures::{StreamExt, stream};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+use tracing::{error, warn};
+
+use crate::pipelines::{parse, read_text};
+use crate::{Settings, secrets};
+
+const FRESH_FOR: Duration = Duration::from_secs(60);
+const READS_AT_ONCE: usize = 16;
+
+pub(super) struct Catalog {
+    stage: Stage,
+    location: Uri,
+    store: Arc<dyn Store>,
+    audit: Audit,
+    secrets: Arc<dyn Secrets>,
+    latest: Mutex<Option<Arc<Edition>>>,
+}
+
+/// The pipeline files as they were at one time.
+pub(super) struct Edition {
+    pub worker: Worker,
+    /// Why each file that is not served was refused.
+    pub problems: Vec<String>,
+    entries: Vec<Entry>,
+    read_at: Instant,
+}
+
+#[derive(Clone)]
+struct Entry {
+    text: String,
+    pipeline: Arc<Pipeline>,
+    /// Only the loading stage has one.
+    destination: Option<Arc<dyn Destination>>,
+}
+
+impl Catalog {
+    pub fn new(stage: Stage, settings: &Settings) -> Result<Self> {
+        Ok(Self {
+            stage,
+            location: settings.config()?,
+            store: Arc::new(settings.stores.clone()),
+            audit: settings.audit()?,
+            secrets: secrets(&settings.stores),
+            latest: Mutex::default(),
+        })
+    }
+
+    /// Reads the files again once they are a minute old. While their store is down, the last edition stands.
+    pub async fn current(&self) -> Result<Arc<Edition>> {
+        let mut latest = self.latest.lock().await;
+        let Some(last) = latest.clone() else { return Ok(latest.insert(self.read(&[]).await?).clone()) };
+        if last.read_at.elapsed() < FRESH_FOR {
+            return Ok(last);
+        }
+        match self.read(&last.entries).await {
+            Ok(edition) => Ok(latest.insert(edition).clone()),
+            Err(error) if error.is(ErrorKind::Unavailable) => {
+                warn!(event = "config.stale", %error);
+                Ok(last)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn read(&self, known: &[Entry]) -> Result<Arc<Edition>> {
+        let fetch = |uri: Uri| async move { (read_text(&*self.store, &uri).await, uri) };
+        let files: Vec<_> = stream::iter(self.files().await?).map(fetch).buffered(READS_AT_ONCE).collect().await;
+
+        let mut worker = Worker::new(self.store.clone(), self.audit.clone());
+        let (mut entries, mut problems) = (Vec::new(), Vec::new());
+        for (text, uri) in files {
+            match text.and_then(|text| self.serve(&mut worker, &uri, text, known)) {
+                Ok(entry) => entries.push(entry),
+                // Going on without this pipeline would drop its events, when a retry can keep them.
+                Err(error) if error.is(ErrorKind::Unavailable) => return Err(error),
+                Err(error) => {
+                    error!(event = "config.refused", path = uri.as_str(), %error);
+                    problems.push(error);
+                }
+            }
+        }
+        if entries.is_empty() {
+            return Err(self.nothing_to_serve(problems));
+        }
+        let problems = problems.iter().map(Error::to_string).collect();
+        Ok(Arc::new(Edition { worker, problems, entries, read_at: Instant::now() }))
+    }
+
+    async fn files(&self) -> Result<Vec<Uri>> {
+        if is_yaml(self.location.as_str()) {
+            return Ok(vec![self.location.clone()]);
+        }
+        let names = self.store.list(&self.location).await?.objects.into_iter().map(|object| object.name);
+        Ok(names.filter(|name| is_yaml(name) && !name.starts_with('.')).map(|name| self.location.join(&name)).collect())
+    }
+
+    /// A file that has not changed keeps its destination, and so its connections.
+    fn serve(&self, worker: &mut Worker, uri: &Uri, text: String, known: &[Entry]) -> Result<Entry> {
+        let about_file = |error: Error| error.about(printable(uri.as_str()));
+        let entry = match known.iter().find(|entry| entry.text == text) {
+            Some(entry) => entry.clone(),
+            None => {
+                let loads = self.stage == Stage::Load;
+                let pipeline = parse(&text, uri, loads)?;
+                let destination = loads.then(|| filedge_destinations::open(&pipeline, self.secrets.clone()));
+                Entry { text, pipeline, destination: destination.transpose().map_err(about_file)? }
+            }
+        };
+        let served = match &entry.destination {
+            Some(destination) => Served::for_loading(entry.pipeline.clone(), destination.clone()),
+            None => Served::for_compacting(entry.pipeline.clone()),
+        };
+        served.and_then(|served| worker.serve(served)).map_err(about_file)?;
+        Ok(entry)
+    }
+
+    fn nothing_to_serve(&self, problems: Vec<Error>) -> Error {
+        match problems.into_iter().next() {
+            Some(error) if error.is(ErrorKind::NotFound) => Error::config(format!("{error}; check FILEDGE_CONFIG")),
+            Some(error) => error,
+            None => Error::config(format!(
+                "{}: no pipeline file found; FILEDGE_CONFIG must name a .yaml or .yml file, or a folder that holds one",
+                printable(self.location.as_str())
+            )),
+        }
+    }
+}
+
+fn is_yaml(name: &str) -> bool {
+    name.ends_with(".yaml") || name.ends_with(".yml")
+}

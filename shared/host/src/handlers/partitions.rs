@@ -1,0 +1,137 @@
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use aws_lambda_events::sqs::SqsBatchResponse;
+use filedge_audit::Stage;
+use filedge_base::{Error, Result};
+use filedge_engine::{Control, Report};
+use filedge_events::{Delivery, Message, Trigger};
+use serde::Serialize;
+use serde_json::Value;
+use tracing::{error, info};
+
+use super::catalog::Catalog;
+use super::{Handler, bad_request, to_json};
+use crate::Settings;
+
+/// Lambda fails an invocation whose reply passes 6 MB. The rest is room for 10,000 failed messages.
+const MAX_SUMMARY_BYTES: usize = 4 << 20;
+
+/// compact-on-prefix-close or run-per-partition.
+pub struct PartitionHandler {
+    catalog: Catalog,
+}
+
+#[derive(Serialize)]
+struct Reply {
+    #[serde(flatten)]
+    report: Report,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    partitions_omitted: Option<usize>,
+    config_errors: Vec<String>,
+    #[serde(flatten)]
+    batch: Option<SqsBatchResponse>,
+}
+
+impl PartitionHandler {
+    /// Never connects to a destination, so it needs none of their secrets.
+    pub fn compacting(settings: &Settings) -> Result<Self> {
+        Ok(Self { catalog: Catalog::new(Stage::Compact, settings)? })
+    }
+
+    pub fn loading(settings: &Settings) -> Result<Self> {
+        Ok(Self { catalog: Catalog::new(Stage::Load, settings)? })
+    }
+
+    async fn work(&self, triggers: &[Trigger], control: &Control) -> Result<Reply> {
+        let edition = control.guard(self.catalog.current()).await?;
+        let mut report = edition.worker.handle(triggers, control).await;
+        log(&report);
+        let omitted = keep_what_fits(&mut report.partitions, MAX_SUMMARY_BYTES);
+        let partitions_omitted = (omitted > 0).then_some(omitted);
+        Ok(Reply { report, partitions_omitted, config_errors: edition.problems.clone(), batch: None })
+    }
+
+    async fn single(&self, trigger: Trigger, control: &Control) -> Result<Reply> {
+        let reply = self.work(&[trigger], control).await?;
+        match reply.report.errors.first() {
+            Some(failure) => Err(failure.error.clone()),
+            None => Ok(reply),
+        }
+    }
+
+    async fn batch(&self, messages: Vec<Message>, control: &Control) -> Result<Reply> {
+        let mut failed = BTreeSet::new();
+        let mut fail = |id: &str, error: &Error| {
+            if failed.insert(id.to_owned()) {
+                error!(event = "message.failed", message_id = id, error_type = error.kind().name(), %error);
+            }
+        };
+        let (mut ids, mut triggers) = (Vec::new(), Vec::new());
+        for Message { id, trigger } in messages {
+            match trigger {
+                Ok(trigger) => {
+                    ids.push(id);
+                    triggers.push(trigger);
+                }
+                Err(unreadable) => fail(&id, &bad_request(unreadable)),
+            }
+        }
+        let reply = self.work(&triggers, control).await?;
+        for failure in &reply.report.errors {
+            fail(&ids[failure.trigger], &failure.error);
+        }
+        let mut batch = SqsBatchResponse::default();
+        batch.set_failures(failed);
+        Ok(Reply { batch: Some(batch), ..reply })
+    }
+}
+
+#[async_trait]
+impl Handler for PartitionHandler {
+    async fn handle(&self, payload: &Value, control: &Control) -> Result<Value> {
+        to_json(&match filedge_events::parse(payload) {
+            Delivery::Single(trigger) => self.single(trigger.map_err(bad_request)?, control).await?,
+            Delivery::Queue(messages) => self.batch(messages, control).await?,
+        })
+    }
+}
+
+/// Nobody reads the reply to an event, and an error replaces it, so the log gets each summary too.
+fn log(report: &Report) {
+    for partition in &report.partitions {
+        info!(
+            event = "partition.report",
+            pipeline = partition.pipeline,
+            partition = partition.partition,
+            state = partition.state.name(),
+            result = partition.result,
+            report = serde_json::to_string(partition).ok(),
+        );
+    }
+}
+
+/// Drops the items that lie past `bytes` of JSON, and returns their number.
+fn keep_what_fits(items: &mut Vec<impl Serialize>, bytes: usize) -> usize {
+    let mut total = 0;
+    let fits = |item: &_| {
+        total += serde_json::to_vec(item).map_or(0, |json| json.len() + 1);
+        total <= bytes
+    };
+    let before = items.len();
+    items.retain(fits);
+    before - items.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_reply_keeps_its_first_summaries() {
+        let mut items = vec!["one", "two", "three", "4"];
+        assert_eq!(keep_what_fits(&mut items, 100), 0);
+        assert_eq!(keep_what_fits(&mut items, 16), 2);
+        assert_eq!(items, ["one", "two"]);
+    }
+}

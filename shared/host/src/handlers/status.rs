@@ -1,0 +1,30 @@
+use async_trait::async_trait;
+use filedge_audit::Audit;
+use filedge_base::{Error, ErrorKind, Result};
+use filedge_engine::Control;
+use filedge_events::{Delivery, Trigger};
+use serde_json::Value;
+
+use super::{Handler, to_json};
+use crate::Settings;
+
+/// status-query.
+pub struct StatusHandler {
+    audit: Audit,
+}
+
+impl StatusHandler {
+    pub fn new(settings: &Settings) -> Result<Self> {
+        Ok(Self { audit: settings.audit()? })
+    }
+}
+
+#[async_trait]
+impl Handler for StatusHandler {
+    async fn handle(&self, payload: &Value, control: &Control) -> Result<Value> {
+        match filedge_events::parse(payload) {
+            Delivery::Single(Ok(Trigger::Sweep)) => to_json(&control.guard(self.audit.status()).await?),
+            _ => Err(Error::new(ErrorKind::BadRequest, "status-query takes the payload {}")),
+        }
+    }
+}
