@@ -1,7 +1,7 @@
 .PHONY: demo test lint
 
 demo:
-	@cargo run --quiet --package filedge-demo
+	@cargo run --bin filedge-demo
 
 # `make test FILTER=compact` runs the tests whose names contain "compact".
 test:
