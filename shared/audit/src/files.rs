@@ -98,6 +98,18 @@ impl Audit {
         rows.into_iter().filter_map(|mut row| FileRecord::read(&mut row).transpose()).collect()
     }
 
+    /// The files last read from this folder that are waiting, claimed or failed.
+    pub async fn unfinished_files(&self, destination: &str, folder: &str) -> Result<Vec<FileRecord>> {
+        let statement = format!(
+            "SELECT {} FROM etl_file_audit AS f
+             WHERE f.state <> 'COMMITTED' AND f.state IN ('PENDING', 'PROCESSING', 'FAILED')
+               AND f.destination = $1 AND f.source_dir = $2 ORDER BY f.id",
+            FileRecord::columns(self.sql),
+        );
+        let rows = self.db.query(&statement, &[destination.into(), folder.into()]).await?;
+        rows.into_iter().filter_map(|mut row| FileRecord::read(&mut row).transpose()).collect()
+    }
+
     pub async fn committed_files(&self, destination: &str) -> Result<u64> {
         let statement = "SELECT CAST(sum(file_count) AS BIGINT) FROM filedge_totals WHERE destination = $1";
         self.db.query(statement, &[destination.into()]).await?.into_iter().next().map_or(Ok(0), |mut row| row.count())

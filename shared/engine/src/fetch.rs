@@ -39,7 +39,11 @@ pub(crate) async fn fetch(store: &dyn Store, folder: &Uri, mut object: Object) -
         let Some(current) = store.head(&uri).await? else { return Ok(None) };
         object = current;
     }
-    Err(Error::new(ErrorKind::Changed, "keeps changing; write it under a .tmp name, then rename it").about(&uri))
+    Err(keeps_changing(&uri))
+}
+
+pub(crate) fn keeps_changing(uri: &Uri) -> Error {
+    Error::new(ErrorKind::Changed, "keeps changing; write it under a .tmp name, then rename it").about(uri)
 }
 
 async fn read(store: &dyn Store, uri: &Uri, object: &Object) -> Result<(ContentHash, Option<Bytes>)> {

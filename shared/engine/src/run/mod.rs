@@ -1,21 +1,268 @@
+//! Loading one folder into one table.
+//!
+//! The listing is cut into groups (`plan`). Several groups are under way at once, and each is hashed (`identify`),
+//! claimed (`claim`) and written in one transaction (`commit`, `write`). Last, `orphans` settles the records of
+//! objects that are no longer there.
+
+mod claim;
+mod commit;
+mod decode;
+mod identify;
+mod orphans;
+mod plan;
 mod summary;
+mod tally;
+mod write;
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use chrono::Utc;
+use filedge_audit::{Audit, Claimant, Interruption};
+use filedge_base::{ContentHash, Error, ErrorKind, Result, excerpt, failpoint};
+use filedge_config::Pipeline;
+use filedge_destinations::{Destination, Table};
+use filedge_formats::Decoder;
+use filedge_store::{Object, Store, Uri};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use crate::fetch::CONCURRENT_GETS;
+use crate::selection::Filter;
 use crate::{Control, Outcome};
-use std::sync::Arc;
 pub use summary::RunSummary;
+use tally::{Tally, log_phases};
+
+/// Groups that are fetched while the writers are busy.
+const GROUPS_AHEAD: usize = 2;
+/// With fewer rows sent, a run that used up its time was waiting for something, and its files are not to blame.
+const ROWS_THAT_TAKE_TIME: u64 = 10_000;
+const RELEASE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Loads folders into one pipeline's table. Clones share their connections.
 #[derive(Clone)]
-pub struct Loader;
+pub struct Loader {
+    store: Arc<dyn Store>,
+    audit: Audit,
+    pipeline: Arc<Pipeline>,
+    destination: Arc<dyn Destination>,
+    decoder: Decoder,
+}
+
+/// What a partition learns from a run, beyond the summary.
+#[derive(Default)]
+pub(crate) struct RunFacts {
+    /// The table's identity in the Audit DB.
+    pub destination: String,
+    /// The rows that the listed files have in the table.
+    pub rows: u64,
+}
+
 impl Loader {
     pub fn new(
-        _store: Arc<dyn filedge_store::Store>,
-        _audit: filedge_audit::Audit,
-        _pipeline: Arc<filedge_config::Pipeline>,
-        _destination: Arc<dyn filedge_destinations::Destination>,
+        store: Arc<dyn Store>,
+        audit: Audit,
+        pipeline: Arc<Pipeline>,
+        destination: Arc<dyn Destination>,
     ) -> Self {
-        Self
+        Self { store, audit, decoder: Decoder::new(&pipeline), pipeline, destination }
     }
-    pub async fn run(&self, _folder: &filedge_store::Uri, _control: &Control) -> Outcome<RunSummary> {
-        unimplemented!()
+
+    /// Loads the folder's files that are not in the table yet. Any number of runs may overlap.
+    pub async fn run(&self, folder: &Uri, control: &Control) -> Outcome<RunSummary> {
+        self.run_expecting(folder, &[], control).await.0
     }
+
+    /// `told` are names that events have announced. Those that are gone and were never read are recorded as missing.
+    pub(crate) async fn run_expecting(
+        &self,
+        folder: &Uri,
+        told: &[String],
+        control: &Control,
+    ) -> (Outcome<RunSummary>, RunFacts) {
+        let began = Instant::now();
+        let run_id = uuid::Uuid::new_v4().to_string();
+        let span = tracing::error_span!(target: "filedge.pipeline", "filedge.run", run_id);
+        let tally = Arc::new(Mutex::new(Tally::new(run_id, control.clone())));
+        let error = self.load_folder(folder, told, control, &tally).instrument(span).await.err();
+
+        let (mut summary, facts) = lock(&tally).close();
+        (summary.finished_at, summary.duration_s) = (Utc::now(), began.elapsed().as_micros() as f64 / 1e6);
+        (Outcome { summary, error }, facts)
+    }
+
+    async fn load_folder(
+        &self,
+        folder: &Uri,
+        told: &[String],
+        control: &Control,
+        tally: &Arc<Mutex<Tally>>,
+    ) -> Result<()> {
+        let had_whole_allowance = control.is_fresh();
+        let ready = async { tokio::try_join!(self.store.list(folder), self.survey()) };
+        let (listing, destination) = control.guard(ready).await?;
+        let selection = Filter::of(Some(&self.pipeline), folder).select(folder, listing);
+        let is_listed =
+            |name: &&str| selection.objects.binary_search_by(|object| object.name.as_str().cmp(name)).is_ok();
+        let absent: Vec<_> = told.iter().map(String::as_str).filter(|name| !is_listed(name)).collect();
+        let objects = lock(tally).open(selection, &destination);
+
+        let table = control.guard(self.destination.prepare()).await?;
+        failpoint("run-prepared");
+        let run_id = lock(tally).summary.run_id.clone();
+        let run = Arc::new(Run {
+            loader: self.clone(),
+            claimant: Claimant { run_id, destination, folder: folder.as_folder() },
+            folder: folder.clone(),
+            control: control.clone(),
+            gets: Semaphore::new(CONCURRENT_GETS),
+            writers: Semaphore::new(table.max_writers()),
+            table,
+            taken_up: Mutex::default(),
+            tally: tally.clone(),
+        });
+
+        log_phases("start", objects.len() as u64);
+        let heartbeat = AbortOnDropHandle::new(tokio::spawn(run.clone().keep_claims_alive()));
+        let loaded = run.load_groups(objects).await;
+        drop(heartbeat);
+        let released = run.release(run.interruption(&loaded, had_whole_allowance)).await;
+        log_phases("finish", run.tally().summary.files_scanned);
+        loaded.and(released)?;
+
+        control.guard(run.settle_orphans()).await?;
+        control.guard(self.audit.record_missing(&run.claimant.folder, &absent)).await?;
+        run.tally().unread.take().map_or(Ok(()), Err)
+    }
+
+    /// The table's identity, once it is clear that loading it is safe.
+    async fn survey(&self) -> Result<String> {
+        let ((), survey) = tokio::try_join!(self.audit.prepare(), self.destination.survey())?;
+        let identity = self.pipeline.destination_id.clone().unwrap_or(survey.identity);
+        if survey.table_exists {
+            return Ok(identity);
+        }
+        let committed = self.audit.committed_files(&identity).await?;
+        // A rival may have created the table, and loaded those files, since the first survey.
+        if committed == 0 || self.destination.survey().await?.table_exists {
+            return Ok(identity);
+        }
+        Err(Error::refused(format!(
+            "table {} does not exist, but the Audit DB says that {committed} files were loaded into it; restore the \
+             table, or set a new `destination_id` to load the files afresh",
+            excerpt(&self.pipeline.dest_table.to_string())
+        )))
+    }
+}
+
+/// What the groups of one run share.
+struct Run {
+    loader: Loader,
+    table: Arc<dyn Table>,
+    claimant: Claimant,
+    folder: Uri,
+    control: Control,
+    gets: Semaphore,
+    /// A group claims its files only once it has a writer, so that it never sits on work that a rival could do.
+    writers: Semaphore,
+    /// The files that some group has read. A second object with the same bytes is a duplicate.
+    taken_up: Mutex<HashSet<ContentHash>>,
+    tally: Arc<Mutex<Tally>>,
+}
+
+impl Run {
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        lock(&self.tally)
+    }
+
+    fn lease(&self) -> Duration {
+        self.control.lease(self.loader.pipeline.stale_timeout)
+    }
+
+    /// After an error no group starts, and those under way go on to their own end.
+    async fn load_groups(self: &Arc<Self>, objects: Vec<Object>) -> Result<()> {
+        let mut waiting = plan::groups(objects, self.control.allowance()).into_iter();
+        let mut under_way = JoinSet::new();
+        let mut result = Ok(());
+        loop {
+            while result.is_ok() && under_way.len() < self.table.max_writers() + GROUPS_AHEAD {
+                let Some(group) = waiting.next() else { break };
+                under_way.spawn(self.clone().load_group(group).in_current_span());
+            }
+            let Some(ended) = under_way.join_next().await else { return result };
+            let ended = ended.unwrap_or_else(|panic| Err(Error::internal(panic.to_string())));
+            let is_news = |earlier: &Error| earlier.is(ErrorKind::Stopped) && ended.is_err();
+            if result.as_ref().err().is_none_or(is_news) {
+                result = ended;
+            }
+        }
+    }
+
+    async fn load_group(self: Arc<Self>, mut objects: Vec<Object>) -> Result<()> {
+        const PASSES: usize = 3;
+        for _ in 0..PASSES {
+            self.check_may_start()?;
+            let files = self.identify(objects).await?;
+            objects = self.claim_and_commit(files).await?;
+            if objects.is_empty() {
+                return Ok(());
+            }
+        }
+        for object in objects {
+            self.tally().leave_unread(crate::fetch::keeps_changing(&self.folder.join(&object.name)));
+        }
+        Ok(())
+    }
+
+    fn check_may_start(&self) -> Result<()> {
+        if self.control.is_winding_down() { Err(self.control.stop_error()) } else { Ok(()) }
+    }
+
+    async fn keep_claims_alive(self: Arc<Self>) {
+        loop {
+            sleep(self.lease() / 3).await;
+            // A missed renewal at worst lets a rival repeat the work, and the receipts settle that.
+            if let Err(error) = self.loader.audit.renew_claims(&self.claimant, self.lease()).await {
+                tracing::debug!(target: "filedge.pipeline", event = "pipeline.renewal_failed", reason = %error);
+            }
+        }
+    }
+
+    fn interruption(&self, loaded: &Result<()>, had_whole_allowance: bool) -> Interruption {
+        let tally = self.tally();
+        let timed_out =
+            loaded.as_ref().is_err_and(|error| error.is(ErrorKind::Stopped)) && !self.control.is_cancelled();
+        let was_in_vain = tally.summary.committed == 0 && tally.rows_sent >= ROWS_THAT_TAKE_TIME;
+        match (timed_out && had_whole_allowance && was_in_vain, tally.claimed) {
+            (false, _) => Interruption::Blameless,
+            (true, 1) => Interruption::TimeoutAlone,
+            (true, _) => Interruption::TimeoutInCompany,
+        }
+    }
+
+    /// Waits out a short outage, since otherwise the files stay locked until their leases end.
+    async fn release(&self, interruption: Interruption) -> Result<()> {
+        if !self.tally().may_hold_claims() {
+            return Ok(());
+        }
+        let began = Instant::now();
+        let release = async {
+            loop {
+                match self.loader.audit.release_claims(&self.claimant, interruption).await {
+                    Err(error) if error.is(ErrorKind::Unavailable) && began.elapsed() < RELEASE_PATIENCE => {}
+                    released => return released,
+                }
+                sleep(Duration::from_millis(250)).await;
+            }
+        };
+        self.control.clean_up(release).await
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,0 +1,147 @@
+//! Getting claimed files into the table, or finding out which of them cannot go.
+//!
+//! Every attempt starts with the receipts. So no file is written, and none is blamed, unless it was absent just now.
+
+use std::time::Duration;
+
+use filedge_audit::{Committed, Failure};
+use filedge_base::{ErrorKind, Result, failpoint};
+use filedge_destinations::{LoadError, Receipt};
+use filedge_store::Object;
+use tokio::time::sleep;
+
+use super::claim::by_hash;
+use super::tally::Fate;
+use super::write::Setback;
+use super::{Run, lock};
+use crate::fetch::Fetched;
+
+/// The waits before each new attempt after the surroundings have failed one.
+const BACKOFF: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
+
+pub(super) struct Claimed {
+    pub file: Fetched,
+    pub generation: u64,
+    /// Its receipt from an earlier generation.
+    pub replaces: Option<Receipt>,
+    /// Why it will be marked FAILED, unless a receipt turns up first.
+    pub fault: Option<Fault>,
+}
+
+pub(super) struct Fault {
+    pub reason: String,
+    pub attempts: u64,
+}
+
+impl Claimed {
+    pub fn blame(&mut self, reason: impl ToString) {
+        self.fault = Some(Fault { reason: reason.to_string(), attempts: 1 });
+    }
+}
+
+impl Run {
+    /// Returns the objects that changed while they were being read.
+    pub(super) async fn commit(&self, files: Vec<Claimed>) -> Result<Vec<Object>> {
+        let mut changed = Vec::new();
+        let mut backoff = BACKOFF.into_iter();
+        let mut groups = vec![(files, false)];
+        while let Some((group, met_a_receipt)) = groups.pop() {
+            let size = group.len();
+            let mut group = self.drop_settled(group).await?;
+            if group.is_empty() {
+                continue;
+            }
+            if met_a_receipt && group.len() == size {
+                return Err(filedge_base::Error::unavailable("the table refused a receipt that it does not show"));
+            }
+            let written = self.control.guard(async { Ok(self.write(&mut group).await) }).await?;
+            let mut meets_a_receipt = false;
+            match written {
+                Ok(receipts) => {
+                    failpoint("run-committed");
+                    let loaded = group.extract_if(.., |claimed| claimed.fault.is_none()).zip(receipts).collect();
+                    self.mark_committed(loaded, |rows| Fate::Committed { rows }).await?;
+                }
+                Err(Setback::Spoiled) => {}
+                Err(Setback::Changed(index)) => {
+                    let Fetched { hash, object, .. } = group.remove(index).file;
+                    lock(&self.taken_up).remove(&hash);
+                    changed.push(object);
+                }
+                Err(Setback::Failed(LoadError { error, row })) => match error.kind() {
+                    ErrorKind::AlreadyExists => meets_a_receipt = true,
+                    ErrorKind::BadFile if group.len() > 1 => groups.push((group.split_off(group.len() / 2), false)),
+                    ErrorKind::BadFile => {
+                        let line = self.control.guard(async { Ok(self.line_of(&group[0].file, row).await) }).await?;
+                        let separator = if error.to_string().starts_with("column ") { "," } else { ":" };
+                        group[0]
+                            .blame(line.map_or(error.to_string(), |line| format!("line {line}{separator} {error}")));
+                    }
+                    ErrorKind::Unavailable => {
+                        let wait = backoff.next().ok_or(error)?;
+                        self.control.guard(async { Ok(sleep(wait).await) }).await?;
+                    }
+                    _ => return Err(error),
+                },
+            }
+            groups.push((group, meets_a_receipt));
+        }
+        Ok(changed)
+    }
+
+    /// Marks the files that have a receipt and those that have a fault, and returns the rest.
+    async fn drop_settled(&self, mut group: Vec<Claimed>) -> Result<Vec<Claimed>> {
+        if group.is_empty() {
+            return Ok(group);
+        }
+        let hashes: Vec<_> = group.iter().map(|claimed| claimed.file.hash).collect();
+        let receipts = by_hash(self.control.guard(self.table.receipts(&hashes)).await?, |receipt| receipt.hash);
+        let (mut loaded, mut failed, mut rest) = (Vec::new(), Vec::new(), Vec::new());
+        for mut claimed in group.drain(..) {
+            claimed.replaces = receipts.get(&claimed.file.hash).copied();
+            match (claimed.replaces, claimed.fault.take()) {
+                (Some(receipt), _) if receipt.generation >= claimed.generation => loaded.push((claimed, receipt)),
+                (_, Some(fault)) => failed.push((claimed.file, fault)),
+                _ => rest.push(claimed),
+            }
+        }
+        self.mark_committed(loaded, |rows| Fate::AlreadyLoaded { rows }).await?;
+        self.mark_failed(failed).await?;
+        Ok(rest)
+    }
+
+    async fn mark_committed(&self, files: Vec<(Claimed, Receipt)>, fate: fn(u64) -> Fate) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        // The rows are in the table, whatever the Audit DB goes on to say.
+        files.iter().for_each(|(claimed, receipt)| self.tally().settle(&claimed.file.uri, fate(receipt.rows)));
+        let marks: Vec<_> = files.iter().map(|(_, receipt)| mark_of(receipt)).collect();
+        self.control.clean_up(self.loader.audit.mark_committed(&self.claimant, &marks)).await?;
+        self.tally().open_claims -= files.len();
+        failpoint("run-marked");
+        Ok(())
+    }
+
+    async fn mark_failed(&self, files: Vec<(Fetched, Fault)>) -> Result<()> {
+        let mark = |(file, fault): &(Fetched, Fault)| Failure {
+            hash: file.hash,
+            error: fault.reason.clone(),
+            attempts: fault.attempts,
+        };
+        let marks: Vec<_> = files.iter().map(mark).collect();
+        self.control.clean_up(self.loader.audit.mark_failed(&self.claimant, &marks)).await?;
+        self.tally().open_claims -= files.len();
+        files.into_iter().for_each(|(file, fault)| self.tally().settle(&file.uri, Fate::Failed(fault.reason)));
+        Ok(())
+    }
+}
+
+pub(super) fn mark_of(receipt: &Receipt) -> Committed {
+    Committed {
+        hash: receipt.hash,
+        generation: receipt.generation,
+        row_count: receipt.rows,
+        quarantined_row_count: receipt.quarantined_rows,
+    }
+}

@@ -1,0 +1,143 @@
+//! What became of each object, counted and logged.
+
+use std::mem;
+
+use chrono::Utc;
+use filedge_base::Error;
+use filedge_store::{Object, Uri};
+use tracing::{error, info, warn};
+
+use super::{RunFacts, RunSummary};
+use crate::selection::Selection;
+use crate::{Control, FileProblem};
+
+const TARGET: &str = "filedge.pipeline";
+const ROWS_PER_LOG_LINE: u64 = 1000;
+
+/// Every listed data object meets at most one. Those that meet none remain.
+pub(super) enum Fate {
+    Committed { rows: u64 },
+    AlreadyLoaded { rows: u64 },
+    Duplicate,
+    Held,
+    Missing,
+    Failed(String),
+    Skipped(String),
+}
+
+pub(super) struct Tally {
+    pub summary: RunSummary,
+    facts: RunFacts,
+    control: Control,
+    pub rows_sent: u64,
+    pub claimed: u64,
+    /// Files that this run has asked to claim, less those that it has since marked or was not given.
+    pub open_claims: usize,
+    /// Why the first object that could not be read could not be. It holds back no other.
+    pub unread: Option<Error>,
+}
+
+impl Tally {
+    pub fn new(run_id: String, control: Control) -> Self {
+        let summary = RunSummary { run_id, started_at: Utc::now(), ..RunSummary::default() };
+        Self { summary, facts: RunFacts::default(), control, rows_sent: 0, claimed: 0, open_claims: 0, unread: None }
+    }
+
+    /// Takes in the listing, and returns the objects to work on.
+    pub fn open(&mut self, selection: Selection, destination: &str) -> Vec<Object> {
+        let Selection { objects, ignored, unreadable, warning } = selection;
+        destination.clone_into(&mut self.facts.destination);
+        self.control.progress().expect_files(objects.len());
+        self.summary.files_scanned = (objects.len() + unreadable.len()) as u64;
+        self.summary.remaining = objects.len() as u64;
+        self.summary.bytes_processed = objects.iter().map(|object| object.size).sum();
+        self.summary.ignored = ignored;
+        self.summary.warnings.extend(warning);
+        unreadable.into_iter().for_each(|problem| self.fail(problem));
+        objects
+    }
+
+    pub fn close(&mut self) -> (RunSummary, RunFacts) {
+        self.summary.failures.sort_by(|a, b| a.path.cmp(&b.path));
+        (self.summary.clone(), mem::take(&mut self.facts))
+    }
+
+    pub fn may_hold_claims(&self) -> bool {
+        self.open_claims > 0
+    }
+
+    pub fn settle(&mut self, uri: &Uri, fate: Fate) {
+        let path = uri.as_str();
+        self.summary.remaining -= 1;
+        self.control.progress().finish_files(1);
+        match fate {
+            Fate::Committed { rows } => {
+                self.summary.committed += 1;
+                self.summary.rows_committed += rows;
+                self.facts.rows += rows;
+                let event = "pipeline.loading.file_finish";
+                info!(target: TARGET, event, phase = "loading", action = "file_finish", path, rows);
+            }
+            Fate::AlreadyLoaded { rows } => {
+                self.summary.already_loaded += 1;
+                self.facts.rows += rows;
+            }
+            Fate::Duplicate => self.summary.duplicates += 1,
+            Fate::Held => self.summary.held += 1,
+            Fate::Missing => {
+                self.summary.missing += 1;
+                warn!(target: TARGET, event = "pipeline.missing", path);
+            }
+            Fate::Failed(reason) => self.fail(FileProblem::new(uri, reason)),
+            Fate::Skipped(reason) => {
+                self.summary.skipped += 1;
+                let problem = FileProblem::new(uri, reason);
+                warn!(target: TARGET, event = "pipeline.skipped", path, reason = problem.error);
+                problem.add_to(&mut self.summary.failures);
+            }
+        }
+    }
+
+    fn fail(&mut self, problem: FileProblem) {
+        self.summary.failed += 1;
+        let (event, FileProblem { path, error }) = ("pipeline.loading.file_finish", &problem);
+        error!(target: TARGET, event, phase = "loading", action = "file_finish", path, error);
+        problem.add_to(&mut self.summary.failures);
+    }
+
+    pub fn note_overwritten(&mut self, uri: &Uri) {
+        self.summary.overwritten += 1;
+        warn!(target: TARGET, event = "pipeline.overwritten", path = uri.as_str());
+    }
+
+    pub fn leave_unread(&mut self, error: Error) {
+        warn!(target: TARGET, event = "pipeline.unread", reason = %error);
+        self.unread.get_or_insert(error);
+    }
+
+    /// `so_far` includes these `rows`.
+    pub fn note_rows_sent(&mut self, uri: &Uri, rows: u64, so_far: u64) {
+        self.rows_sent += rows;
+        self.control.progress().add_rows(rows as usize);
+        if so_far / ROWS_PER_LOG_LINE > (so_far - rows) / ROWS_PER_LOG_LINE {
+            let (event, path) = ("pipeline.loading.rows", uri.as_str());
+            info!(target: TARGET, event, phase = "loading", action = "rows", path, rows = so_far);
+        }
+    }
+}
+
+/// The phases overlap, so all start together and finish together.
+pub(super) fn log_phases(action: &str, total: u64) {
+    for phase in ["hashing", "registering", "loading"] {
+        log_phase(phase, action, total);
+    }
+}
+
+pub(super) fn log_phase(phase: &str, action: &str, total: u64) {
+    info!(target: TARGET, event = format!("pipeline.{phase}.{action}"), phase, action, total);
+}
+
+pub(super) fn log_file_start(uri: &Uri) {
+    let event = "pipeline.loading.file_start";
+    info!(target: TARGET, event, phase = "loading", action = "file_start", path = uri.as_str());
+}
