@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use filedge_base::{Error, ErrorKind, Result};
+use filedge_base::{Error, ErrorKind, Result, failpoint};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
 
@@ -170,6 +170,7 @@ impl Store for Cloud {
                 return bucket.objects().head(&source).await.map(drop).map_err(translate);
             }
             bucket.objects().copy(&source, &target).await.map_err(translate)?;
+            failpoint("store.after_copy");
             if_found(bucket.delete(source.as_ref(), None).await).map(drop)
         };
         report(from, &[ErrorKind::NotFound], copy.await)

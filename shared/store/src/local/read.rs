@@ -76,7 +76,7 @@ pub fn pinned(path: &Path, object: &Object, range: Range<u64>) -> io::Result<Byt
 }
 
 /// Does not wait for a writer if a pipe has taken the file's place.
-fn open(path: &Path) -> io::Result<Option<File>> {
+pub fn open(path: &Path) -> io::Result<Option<File>> {
     let opened = rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
     if_present(opened.map(File::from).map_err(io::Error::from))
 }

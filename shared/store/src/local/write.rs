@@ -1,21 +1,23 @@
 //! Atomic, durable changes to local files.
 
-use std::fs::{self, DirEntry, File, Permissions};
+use std::fs::{self, DirEntry, File, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use filedge_base::{Error, ErrorKind};
+use filedge_base::{Error, ErrorKind, failpoint};
 use tempfile::NamedTempFile;
 
-use super::{folder_of, if_present};
+use super::{folder_of, if_present, read};
 use crate::gone;
 
 const SCRATCH_PREFIX: &str = ".filedge-write-";
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A hidden file that takes its real name once it is whole and on disk. Dropping it removes it.
+///
+/// It is locked for as long as its writer lives.
 pub struct Scratch(NamedTempFile);
 
 impl Scratch {
@@ -24,11 +26,19 @@ impl Scratch {
         let left_to_umask = Permissions::from_mode(0o666);
         let mut builder = tempfile::Builder::new();
         builder.prefix(SCRATCH_PREFIX).rand_bytes(12).suffix(".tmp").permissions(left_to_umask);
-        builder.tempfile_in(folder_of(path)).map(Self)
+        loop {
+            let scratch = builder.tempfile_in(folder_of(path))?;
+            // Before the lock is taken, a listing may take the file for a dead writer's.
+            let is_contested = matches!(scratch.as_file().try_lock(), Err(TryLockError::WouldBlock));
+            if !is_contested && scratch.path().try_exists()? {
+                return Ok(Self(scratch));
+            }
+        }
     }
 
     pub fn append(mut self, bytes: &[u8]) -> io::Result<Self> {
         self.0.as_file_mut().write_all(bytes)?;
+        failpoint("store.mid_write");
         Ok(self)
     }
 
@@ -56,8 +66,10 @@ pub fn is_scratch(name: &str) -> bool {
 
 /// Clears what a killed writer left. Should the writer still live, its write fails and nothing is lost.
 pub fn remove_if_abandoned(scratch: &DirEntry) {
+    let unowned = read::open(&scratch.path()).ok().flatten().filter(|file| file.try_lock_shared().is_ok());
+    // Not every file system has locks.
     let modified = scratch.metadata().and_then(|metadata| metadata.modified());
-    if modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER)) {
+    if unowned.is_some() || modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > ABANDONED_AFTER)) {
         let _may_be_read_only = fs::remove_file(scratch.path());
     }
 }
