@@ -94,6 +94,18 @@ impl Control {
         }
     }
 
+    /// Waits for `work`, or drops it once nothing new should start.
+    pub(crate) async fn until_wind_down<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        if self.is_winding_down() {
+            return None;
+        }
+        let work = self.cancel.run_until_cancelled(work);
+        match self.budget {
+            Some(budget) => timeout_at(budget.wind_down, work).await.ok().flatten(),
+            None => work.await,
+        }
+    }
+
     /// Does `work` even after a stop, in what time is left. Each call leaves some for the next.
     pub(crate) async fn clean_up<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let bounded = async {

@@ -1,12 +1,30 @@
 //! Merging many small NDJSON files into a few batches, with the output folder as its own log.
 
+mod compactor;
+mod delete;
+mod draft;
+mod ledger;
+mod log;
+mod manifest;
+mod merge;
+mod record;
+mod sources;
+mod tally;
+mod writer;
+
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use filedge_base::Result;
-use filedge_config::Pipeline;
-use filedge_store::{Store, Uri};
+use filedge_base::{Error, Result, printable};
+use filedge_config::{Format, Pipeline};
+use filedge_store::{Listing, Store, Uri};
 use serde::Serialize;
+use tokio::time::Instant;
 
+use self::compactor::Compactor;
+use self::log::Log;
+use self::record::{LOG_FOLDER, Record};
+use crate::selection::{Filter, Selection};
 use crate::{Control, FileProblem, Outcome};
 
 #[derive(Clone, Debug)]
@@ -26,9 +44,11 @@ pub struct CompactSummary {
     pub batches_written: u64,
     pub files_compacted: u64,
     pub lines_written: u64,
-    /// The data objects listed.
+    /// The data objects listed. Each is compacted, already compacted, a duplicate, failed, missing or remaining.
     pub files_scanned: u64,
     pub already_compacted: u64,
+    /// Sources with the bytes of another, whose lines are written once.
+    pub duplicates: u64,
     /// Sources left where they are, this time or earlier, because they are bad or cannot be read.
     pub failed: u64,
     pub overwritten: u64,
@@ -38,6 +58,7 @@ pub struct CompactSummary {
     /// Sources that are left for the next run, since this one was cut short.
     pub remaining: u64,
     pub deleted: u64,
+    pub deletes_failed: u64,
     pub batches: Vec<String>,
     pub failures: Vec<FileProblem>,
     pub failed_deletes: Vec<FileProblem>,
@@ -77,15 +98,110 @@ pub async fn compact(store: &Arc<dyn Store>, job: &CompactJob, control: &Control
 }
 
 pub(crate) async fn compact_expecting(
-    _store: &Arc<dyn Store>,
-    _job: &CompactJob,
-    _expectation: &Expectation<'_>,
-    _control: &Control,
+    store: &Arc<dyn Store>,
+    job: &CompactJob,
+    expectation: &Expectation<'_>,
+    control: &Control,
 ) -> (Outcome<CompactSummary>, LogFacts) {
-    unimplemented!()
+    let began = Instant::now();
+    let (mut outcome, facts) = match control.guard(survey(&**store, job, expectation)).await {
+        Ok((listing, log)) => work(Compactor::new(store, job, control, log), job, listing, expectation.told).await,
+        Err(error) => (Outcome { summary: CompactSummary::default(), error: Some(error) }, LogFacts::default()),
+    };
+    let summary = &mut outcome.summary;
+    summary.duration_s = began.elapsed().as_secs_f64();
+    tracing::info!(
+        event = "compact.finish",
+        source = job.source.as_str(),
+        batches_written = summary.batches_written,
+        files_compacted = summary.files_compacted,
+        failed = summary.failed,
+        remaining = summary.remaining,
+        duration_s = summary.duration_s,
+    );
+    (outcome, facts)
+}
+
+/// Lists the source and reads the log. Whatever is refused is refused here, before any write.
+async fn survey<'a>(
+    store: &'a dyn Store,
+    job: &'a CompactJob,
+    expectation: &Expectation<'_>,
+) -> Result<(Listing, Log<'a>)> {
+    job.check()?;
+    let (listing, log) = futures::future::try_join(store.list(&job.source), Log::read(store, job)).await?;
+    let (found, expected) = (log.ledger.last_record(), expectation.last_record);
+    if found < expected {
+        return Err(Error::refused(format!(
+            "{}: the compaction log ends at record {found}, but it had reached {expected}, so going on could repeat \
+             rows; restore this folder",
+            printable(&job.output.join(LOG_FOLDER).as_folder())
+        )));
+    }
+    Ok((listing, log))
+}
+
+async fn work(
+    mut compactor: Compactor<'_>,
+    job: &CompactJob,
+    mut listing: Listing,
+    told: &[String],
+) -> (Outcome<CompactSummary>, LogFacts) {
+    let filter = Filter::of(job.pipeline.as_deref(), &job.source);
+    let is_listed = |name: &String| {
+        listing.objects.binary_search_by(|object| object.name.cmp(name)).is_ok()
+            || listing.unreadable.iter().any(|(unreadable, _)| unreadable == name)
+    };
+    let unlisted: BTreeSet<_> = told.iter().filter(|name| filter.is_data(name) && !is_listed(name)).cloned().collect();
+
+    listing.folders.retain(|name| job.output.relative_to(&job.source.join(name)).is_none());
+    let Selection { objects, ignored, unreadable, warning } = filter.select(&job.source, listing);
+    let tally = &mut compactor.tally;
+    tally.summary.ignored = ignored;
+    tally.expect(objects.len() + unreadable.len());
+    unreadable.into_iter().for_each(|problem| tally.report(problem));
+    warning.into_iter().for_each(|warning| tally.warn(warning));
+
+    let compacted = compactor.compact(objects).await;
+    let missing = compactor.conclude(unlisted.into_iter().collect()).await;
+    let error = compacted.err().or(missing.as_ref().err().cloned());
+    let ledger = &compactor.log.ledger;
+    let (last_record, last_batch) = (ledger.last_record(), ledger.last_batch());
+    let facts = LogFacts { last_record, last_batch, missing: missing.unwrap_or_default() };
+    (Outcome { summary: compactor.tally.summary, error }, facts)
 }
 
 /// The batches of the records after number `after`, in order. It reads only those records, and writes nothing.
-pub(crate) async fn batches_after(_store: &dyn Store, _output: &Uri, _after: u64) -> Result<Vec<CommittedBatch>> {
-    unimplemented!()
+pub(crate) async fn batches_after(store: &dyn Store, output: &Uri, after: u64) -> Result<Vec<CommittedBatch>> {
+    let (mut batches, mut number) = (Vec::new(), after + 1);
+    while let Some((record, _)) = Record::read(store, output, number).await? {
+        batches.extend(record.batch.zip(record.hash).map(|(name, hash)| CommittedBatch { record: number, name, hash }));
+        number += 1;
+    }
+    Ok(batches)
+}
+
+impl CompactJob {
+    fn check(&self) -> Result<()> {
+        if self.max_files == 0 {
+            return Err(Error::config("max_files must be at least 1"));
+        }
+        if let Some(pipeline) = self.pipeline.as_ref().filter(|pipeline| pipeline.format != Format::Ndjson) {
+            let format = pipeline.format.name();
+            return Err(Error::config(format!("only ndjson can be compacted; load {format} with filedge run")));
+        }
+        if is_same_folder(&self.source, &self.output) || is_same_folder(&self.source, &self.output.join(LOG_FOLDER)) {
+            return Err(Error::config(format!(
+                "{}: the output would be written into the source, and compacted again; choose another output",
+                printable(&self.source.as_folder())
+            )));
+        }
+        Ok(())
+    }
+}
+
+/// Sees through local links.
+fn is_same_folder(a: &Uri, b: &Uri) -> bool {
+    let real_path = |uri: &Uri| uri.is_local().then(|| std::fs::canonicalize(uri.as_str()).ok()).flatten();
+    a == b || real_path(a).is_some_and(|path| Some(path) == real_path(b))
 }

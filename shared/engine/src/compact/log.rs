@@ -1,0 +1,146 @@
+//! The protocol: reading the log, committing a record, and publishing what is committed.
+//!
+//! A record can only be created by someone who has read every record before it, so no two hold the same lines.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use bytes::Bytes;
+use filedge_base::{Error, ErrorKind, Result, failpoint};
+use filedge_store::{Store, Uri};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::CompactJob;
+use super::ledger::Ledger;
+use super::manifest::Manifest;
+use super::record::{LOG_FOLDER, Record, log_uri, record_number, record_uri, tmp_number, unusable};
+
+const CONCURRENT_RECORDS: usize = 16;
+/// How often a commit is sent again while nobody's record appears.
+const COMMIT_RETRIES: u32 = 3;
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+
+pub struct Log<'a> {
+    store: &'a dyn Store,
+    output: &'a Uri,
+    pub ledger: Ledger,
+    pub manifest: Manifest,
+    /// The `.tmp` files that are known and not yet dealt with, each with the record that it was written for.
+    tmps: Vec<(u64, String)>,
+    /// The records whose batches were seen under their final names.
+    published: HashSet<u64>,
+}
+
+impl<'a> Log<'a> {
+    /// Writes nothing.
+    pub async fn read(store: &'a dyn Store, job: &'a CompactJob) -> Result<Self> {
+        let mut ledger = Ledger::new(job);
+        let manifest = Manifest::read(store, &job.output, &mut ledger).await?;
+        let mut log =
+            Self { store, output: &job.output, ledger, manifest, tmps: Vec::new(), published: HashSet::new() };
+        log.catch_up().await?;
+        Ok(log)
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.ledger.last_record() + 1
+    }
+
+    /// Reads new records until a listing shows no more. That listing began after every record was read, so it shows
+    /// the `.tmp` of each one that is not yet published.
+    pub async fn catch_up(&mut self) -> Result<()> {
+        let (store, output) = (self.store, self.output);
+        let missing = |number| unusable(&record_uri(output, number), "is missing");
+        loop {
+            let objects = store.list(&output.join(LOG_FOLDER)).await?.objects;
+            let numbers: Vec<u64> = objects.iter().filter_map(|object| record_number(&object.name)).collect();
+            let tmps: Vec<_> =
+                objects.into_iter().filter_map(|object| Some((tmp_number(&object.name)?, object.name))).collect();
+            // A `.tmp` proves that the record before it exists, even if the listing went past too early to show it.
+            let proven = tmps.iter().map(|(number, _)| number - 1);
+            let highest = numbers.iter().copied().chain(proven).max().unwrap_or(0);
+            if highest < self.next_number() {
+                self.tmps = tmps;
+                let hole = (1..self.next_number()).find(|number| numbers.binary_search(number).is_err());
+                return hole.map_or(Ok(()), |number| Err(missing(number)));
+            }
+            let mut records = stream::iter(self.next_number()..=highest)
+                .map(|number| async move { Record::read(store, output, number).await?.ok_or_else(|| missing(number)) })
+                .buffered(CONCURRENT_RECORDS);
+            while let Some((record, text)) = records.try_next().await? {
+                self.enter(record, &text);
+            }
+        }
+    }
+
+    /// Creates the next record. False if a rival's took its number, which calls for `catch_up`. After an error the
+    /// record may exist, now or later, so its `.tmp` must stay.
+    pub async fn commit(&mut self, mut record: Record) -> Result<bool> {
+        let text = Bytes::from(record.encode()?);
+        if !self.create(&record_uri(self.output, record.number), &text).await? {
+            return Ok(false);
+        }
+        failpoint("compact-after-commit");
+        // First in line, since publishing matters more than clearing up.
+        self.tmps.splice(..0, record.tmp.clone().map(|tmp| (record.number, tmp)));
+        self.enter(record, &text);
+        Ok(true)
+    }
+
+    async fn create(&self, uri: &Uri, text: &Bytes) -> Result<bool> {
+        let mut retries = 0;
+        loop {
+            let Err(error) = self.store.create(uri, text.clone()).await else { return Ok(true) };
+            // No error says who won: "already exists" may be this very write, sent twice.
+            if let Some(stored) = self.store.get(uri).await? {
+                return Ok(stored == text);
+            }
+            if !error.is(ErrorKind::AlreadyExists) && !error.is(ErrorKind::Unavailable) {
+                return Err(error);
+            }
+            if retries == COMMIT_RETRIES {
+                return Err(Error::unavailable(error.to_string()));
+            }
+            tokio::time::sleep(FIRST_PAUSE * (1 << retries)).await;
+            retries += 1;
+        }
+    }
+
+    fn enter(&mut self, record: Record, text: &[u8]) {
+        self.manifest.append(text);
+        self.ledger.enter(record);
+    }
+
+    /// Publishes each `.tmp` that its record names, and deletes each whose record names another.
+    pub async fn settle_tmps(&mut self) -> Result<()> {
+        while let Some(index) = self.tmps.iter().position(|(number, _)| *number < self.next_number()) {
+            let (number, tmp) = self.tmps.remove(index);
+            let from = log_uri(self.output, &tmp);
+            let Some(batch) = self.ledger.batch(number).filter(|batch| batch.tmp == tmp) else {
+                self.store.delete(&from).await?;
+                failpoint("compact-after-discard");
+                continue;
+            };
+            // Rivals that publish at once write the same bytes, and one that comes later finds the `.tmp` gone.
+            match self.store.rename(&from, &self.output.join(&batch.name)).await {
+                Ok(()) => _ = self.published.insert(number),
+                Err(error) if error.is(ErrorKind::NotFound) => {}
+                Err(error) => return Err(error),
+            }
+            failpoint("compact-after-publish");
+        }
+        Ok(())
+    }
+
+    /// Whether a `.tmp` waits for the next record. Its writer may be dead, or about to commit.
+    pub fn has_undecided_tmp(&self) -> bool {
+        self.tmps.iter().any(|(number, _)| *number == self.next_number())
+    }
+
+    /// Where this record's batch should be, if it has one and it is not there.
+    pub async fn absent_batch(&self, number: u64) -> Result<Option<Uri>> {
+        let unseen = self.ledger.batch(number).filter(|_| !self.published.contains(&number));
+        let Some(uri) = unseen.map(|batch| self.output.join(&batch.name)) else { return Ok(None) };
+        Ok(self.store.head(&uri).await?.is_none().then_some(uri))
+    }
+}

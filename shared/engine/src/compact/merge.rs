@@ -1,0 +1,165 @@
+//! Adding one source's lines to a batch: all of them, or none if the source is bad.
+
+use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+
+use filedge_base::{Error, ErrorKind, Result};
+use filedge_config::{DEFAULT_MAX_RECORD_BYTES, Pipeline};
+use filedge_formats::{DecodeError, Decoder, Input, write_lines};
+use filedge_store::Store;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::writer::BatchWriter;
+use crate::fetch::Fetched;
+
+/// Lines up to this length wait in memory until their source has passed. A longer source is checked, then read again.
+const SCRATCH_BYTES: usize = 4 << 20;
+const CHUNK_BYTES: usize = 256 << 10;
+/// With the rest of its batch, a source must fit the 5 GB that S3 copies in one request.
+const MAX_SOURCE_GIB: u64 = 4;
+
+pub enum Merged {
+    Lines(u64),
+    /// The source's own fault. The batch is untouched.
+    Bad(String),
+    /// The source could not be read to its end, and the batch may hold part of it.
+    Interrupted(Error),
+}
+
+impl From<DecodeError> for Merged {
+    fn from(error: DecodeError) -> Self {
+        match error {
+            DecodeError::Bad(row) => Self::Bad(row.to_string()),
+            DecodeError::Input(error) => Self::Interrupted(error),
+        }
+    }
+}
+
+pub struct Merger<'a> {
+    store: &'a Arc<dyn Store>,
+    decoder: Option<Decoder>,
+    max_record_bytes: usize,
+    scratch: Vec<u8>,
+}
+
+impl<'a> Merger<'a> {
+    pub fn new(store: &'a Arc<dyn Store>, pipeline: Option<&Pipeline>) -> Self {
+        let max_record_bytes = pipeline.map_or(DEFAULT_MAX_RECORD_BYTES, |pipeline| pipeline.max_record_bytes);
+        Self { store, decoder: pipeline.map(Decoder::new), max_record_bytes, scratch: Vec::new() }
+    }
+
+    /// An error is the batch's, never the source's.
+    pub async fn merge(&mut self, source: &Fetched, batch: &mut BatchWriter<'_>) -> Result<Merged> {
+        match self.check_in_memory(source) {
+            Some(Ok(lines)) => batch.write(&self.scratch).await.map(|()| Merged::Lines(lines)),
+            Some(Err(error)) => Ok(error.into()),
+            None => match self.check_streaming(source).await {
+                Ok(()) => self.stream(source, batch).await,
+                Err(refused) => Ok(refused),
+            },
+        }
+    }
+
+    /// Leaves the lines in `scratch`. `None` if they do not fit.
+    fn check_in_memory(&mut self, source: &Fetched) -> Option<Result<u64, DecodeError>> {
+        let bytes = source.bytes.as_ref()?;
+        self.scratch.clear();
+        let mut scratch = Sink(|piece: &[u8]| {
+            if self.scratch.len() + piece.len() > SCRATCH_BYTES {
+                return Err(abandoned());
+            }
+            self.scratch.extend_from_slice(piece);
+            Ok(())
+        });
+        let lines = match write_lines(Input::Bytes(bytes.clone()), self.max_record_bytes, &mut scratch) {
+            Err(DecodeError::Input(_)) => return None,
+            lines => lines,
+        };
+        let mut batches = self.decoder.iter().flat_map(|decoder| decoder.open(Input::Bytes(bytes.clone())));
+        Some(lines.and_then(|lines| batches.try_for_each(|batch| batch.map(drop)).map(|()| lines)))
+    }
+
+    async fn check_streaming(&self, source: &Fetched) -> Result<(), Merged> {
+        let max_record_bytes = self.max_record_bytes;
+        let measure = move |input, go_on: &dyn Fn() -> Result<()>| {
+            let (mut length, limit) = (0, MAX_SOURCE_GIB << 30);
+            let mut counter = Sink(|piece: &[u8]| {
+                length += piece.len() as u64;
+                if length > limit { Err(abandoned()) } else { go_on() }
+            });
+            match write_lines(input, max_record_bytes, &mut counter) {
+                _ if length > limit => Err(Merged::Bad(format!(
+                    "it holds over {MAX_SOURCE_GIB} GiB of text, too much to compact; load it with filedge run"
+                ))),
+                outcome => outcome.map(drop).map_err(Merged::from),
+            }
+        };
+        self.pass(source, measure).await?;
+
+        let Some(decoder) = self.decoder.clone() else { return Ok(()) };
+        let decode = move |input, go_on: &dyn Fn() -> Result<()>| {
+            decoder.open(input).try_for_each(|batch| batch.and_then(|_| go_on().map_err(DecodeError::Input)))?;
+            Ok(())
+        };
+        self.pass(source, decode).await
+    }
+
+    async fn stream(&self, source: &Fetched, batch: &mut BatchWriter<'_>) -> Result<Merged> {
+        let max_record_bytes = self.max_record_bytes;
+        let (sender, mut chunks) = mpsc::channel::<Vec<u8>>(4);
+        let read = self.pass(source, move |input, _| {
+            let send = |chunk: &[u8]| sender.blocking_send(chunk.to_vec()).map_err(|_| abandoned());
+            let sink = Sink(|piece: &[u8]| piece.chunks(CHUNK_BYTES).try_for_each(send));
+            let mut out = BufWriter::with_capacity(CHUNK_BYTES, sink);
+            let lines = write_lines(input, max_record_bytes, &mut out)?;
+            out.flush().map_err(|_| Merged::Interrupted(abandoned()))?;
+            Ok(lines)
+        });
+        let write = async move {
+            while let Some(chunk) = chunks.recv().await {
+                batch.write(&chunk).await?;
+            }
+            Ok(())
+        };
+        let (lines, ()) = futures::future::try_join(async { Ok::<_, Error>(read.await) }, write).await?;
+        Ok(match lines {
+            Ok(lines) => Merged::Lines(lines),
+            // It passed its check, so these are other bytes.
+            Err(Merged::Bad(_)) => Merged::Interrupted(Error::new(ErrorKind::Changed, "changed while it was read")),
+            Err(interrupted) => interrupted,
+        })
+    }
+
+    /// Reads the source once more, on a thread. The check that `work` is given fails once nobody waits for it.
+    async fn pass<T: Send + 'static>(
+        &self,
+        source: &Fetched,
+        work: impl FnOnce(Input, &dyn Fn() -> Result<()>) -> Result<T, Merged> + Send + 'static,
+    ) -> Result<T, Merged> {
+        let (input, _download) = source.open(self.store);
+        let dropped = CancellationToken::new();
+        let _on_drop = dropped.clone().drop_guard();
+        let go_on = move || if dropped.is_cancelled() { Err(abandoned()) } else { Ok(()) };
+        let done = tokio::task::spawn_blocking(move || work(input, &go_on)).await;
+        done.unwrap_or_else(|error| Err(Merged::Interrupted(Error::internal(error.to_string()))))
+    }
+}
+
+fn abandoned() -> Error {
+    Error::new(ErrorKind::Stopped, "reading was abandoned")
+}
+
+/// Hands each piece that is written to a function.
+struct Sink<F>(F);
+
+impl<F: FnMut(&[u8]) -> Result<()>> Write for Sink<F> {
+    fn write(&mut self, piece: &[u8]) -> io::Result<usize> {
+        (self.0)(piece)?;
+        Ok(piece.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! Accounting for each source, in the summary, the progress counters and the log events.
+
+use std::fmt::Display;
+
+use filedge_base::Error;
+use filedge_store::Uri;
+use tracing::{info, warn};
+
+use super::CompactSummary;
+use super::ledger::Ledger;
+use super::record::Record;
+use crate::{FileProblem, Progress};
+
+const WARNINGS_SHOWN: usize = 100;
+
+pub struct Tally<'a> {
+    pub source: &'a Uri,
+    pub summary: CompactSummary,
+    progress: &'a Progress,
+}
+
+/// What a record adds to the summary if it is committed.
+pub struct Gain {
+    record: u64,
+    batch: Option<String>,
+    files: usize,
+    lines: u64,
+    returned: usize,
+    duplicates: Vec<String>,
+    overwritten: Vec<String>,
+    rejected: Vec<(String, String)>,
+}
+
+impl Gain {
+    /// `ledger` ends just before `record`.
+    pub fn of(record: &Record, ledger: &Ledger) -> Self {
+        let overwritten = record.files.iter().filter(|entry| ledger.holds_name(&entry.name));
+        Self {
+            record: record.number,
+            batch: record.batch.clone(),
+            files: record.files.len(),
+            lines: record.files.iter().filter_map(|entry| entry.lines).sum(),
+            returned: record.returned.len(),
+            duplicates: record.duplicates.iter().map(|entry| entry.name.clone()).collect(),
+            overwritten: overwritten.map(|entry| entry.name.clone()).collect(),
+            rejected: record.rejected.iter().map(|source| (source.name.clone(), source.reason.clone())).collect(),
+        }
+    }
+}
+
+impl<'a> Tally<'a> {
+    pub fn new(source: &'a Uri, progress: &'a Progress) -> Self {
+        Self { source, summary: CompactSummary::default(), progress }
+    }
+
+    /// Each of these sources is `remaining` until it is accounted for.
+    pub fn expect(&mut self, count: usize) {
+        self.summary.files_scanned += count as u64;
+        self.summary.remaining += count as u64;
+        self.progress.expect_files(count);
+    }
+
+    pub fn commit(&mut self, gain: Gain) {
+        let Gain { record, batch, files, lines, returned, duplicates, overwritten, rejected } = gain;
+        self.summary.files_compacted += self.account_for(files);
+        self.summary.lines_written += lines;
+        self.summary.duplicates += self.account_for(duplicates.len());
+        self.summary.overwritten += overwritten.len() as u64;
+        self.already_compacted(returned);
+        for name in duplicates {
+            info!(event = "compact.duplicate", path = self.source.join(&name).as_str());
+        }
+        for name in overwritten {
+            warn!(event = "compact.overwritten", path = self.source.join(&name).as_str());
+        }
+        for (name, reason) in rejected {
+            self.fail(&name, reason);
+        }
+        if let Some(batch) = batch {
+            info!(event = "compact.batch", batch, record, files, lines);
+            self.summary.batches_written += 1;
+            self.summary.batches.push(batch);
+        }
+    }
+
+    pub fn already_compacted(&mut self, count: usize) {
+        self.summary.already_compacted += self.account_for(count);
+    }
+
+    pub fn missing(&mut self, name: &str) {
+        warn!(event = "compact.missing", path = self.source.join(name).as_str());
+        self.summary.missing += self.account_for(1);
+    }
+
+    pub fn fail(&mut self, name: &str, reason: impl Display) {
+        self.report(FileProblem::new(&self.source.join(name), reason));
+    }
+
+    pub fn report(&mut self, problem: FileProblem) {
+        warn!(event = "compact.file_failed", path = problem.path, error = problem.error);
+        self.summary.failed += self.account_for(1);
+        problem.add_to(&mut self.summary.failures);
+    }
+
+    pub fn fail_delete(&mut self, name: &str, error: &Error) {
+        let problem = FileProblem::new(&self.source.join(name), error);
+        warn!(event = "compact.delete_failed", path = problem.path, error = problem.error);
+        self.summary.deletes_failed += 1;
+        problem.add_to(&mut self.summary.failed_deletes);
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        warn!(event = "compact.warning", warning);
+        if self.summary.warnings.len() < WARNINGS_SHOWN {
+            self.summary.warnings.push(warning);
+        }
+    }
+
+    fn account_for(&mut self, count: usize) -> u64 {
+        self.summary.remaining -= count as u64;
+        self.progress.finish_files(count);
+        count as u64
+    }
+}
