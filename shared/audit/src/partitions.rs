@@ -125,7 +125,9 @@ pub struct Finding {
     pub asked: u64,
     /// Every object in its listing is accounted for.
     pub is_complete: bool,
-    /// What stopped the look, or else what is wrong with one of its bad files.
+    /// An incomplete look met files, so the partition is not LOADED even if no event told of them.
+    pub has_work_left: bool,
+    /// What stopped the look, or else what is wrong with one of its bad files. Only a complete look clears it.
     pub error: Option<String>,
     pub bad_files: u64,
     /// How long sweeps leave it alone if it is unfinished.
@@ -146,6 +148,8 @@ impl Audit {
         let (stage, now, state) = (ask.stage.name(), self.sql.now(), PartitionState::SQL);
         // Nothing is known of a new partition, so its first stage has news whoever asks.
         let load_is_asked = u8::from(ask.stage == Stage::Load);
+        // No compactor will come for it, whatever was asked of one under an earlier pipeline file.
+        let is_direct = "$3 = 0 AND (filedge_partitions.worked = 0 OR filedge_partitions.compacts = 0)";
         let told = if ask.has_news { format!("{stage}_asked + 1") } else { format!("{stage}_told") };
         let statement = format!(
             "INSERT INTO filedge_partitions (pipeline, prefix, name, starts_at, ends_at, compacts, closed_at,
@@ -156,8 +160,9 @@ impl Audit {
                  {stage}_asked = filedge_partitions.{stage}_asked + 1, {stage}_told = filedge_partitions.{told},
                  {stage}_retry_at = NULL, closed_at = coalesce(filedge_partitions.closed_at, excluded.closed_at),
                  compacts = CASE WHEN filedge_partitions.worked = 1 THEN filedge_partitions.compacts ELSE $3 END,
-                 compact_done = CASE WHEN filedge_partitions.worked = 0 AND $3 = 0
+                 compact_done = CASE WHEN {is_direct}
                      THEN filedge_partitions.compact_asked ELSE filedge_partitions.compact_done END,
+                 compact_error = CASE WHEN NOT ({is_direct}) THEN filedge_partitions.compact_error END,
                  waiting_since = CASE WHEN {state} = 'LOADED' THEN {now} ELSE filedge_partitions.waiting_since END
              RETURNING {}",
             self.sql.set("prefix text, name text, starts_at timestamptz, ends_at timestamptz"),
@@ -234,7 +239,9 @@ impl Audit {
         let stage = lease.stage.name();
         let statement = format!(
             "UPDATE filedge_partitions SET {stage}_token = NULL, {stage}_lease_until = NULL, {stage}_looked_at = {now},
-                 updated_at = {now}, {}, {stage}_error = $5, {stage}_bad_files = $6,
+                 updated_at = {now}, {}, {stage}_error = CASE WHEN $13 = 1 THEN $5 ELSE coalesce($5, {stage}_error) END,
+                 {stage}_bad_files = CASE WHEN $13 = 1 OR $6 > {stage}_bad_files THEN $6 ELSE {stage}_bad_files END,
+                 {stage}_told = CASE WHEN $14 = 1 AND $12 > {stage}_told THEN $12 ELSE {stage}_told END,
                  {stage}_retry_at = CASE WHEN {stage}_asked = $12 THEN {} END, {}, {}, {}, {}
              WHERE pipeline = $1 AND prefix = $2 AND {stage}_token = $3 RETURNING {}",
             at_least(&format!("{stage}_done"), "$4"),
@@ -256,6 +263,8 @@ impl Audit {
             finding.loaded_batch.into(),
             finding.rows.into(),
             finding.asked.into(),
+            finding.is_complete.into(),
+            finding.has_work_left.into(),
         ]);
         Ok(self.read_partitions(&statement, &params).await?.pop())
     }

@@ -1,14 +1,29 @@
+//! From triggers to work on partitions. Events are hints and the listing is the truth, so every trigger comes down to
+//! "look at this partition".
+//!
+//! `route` and `sweep` find the partitions, `visit` holds a partition's lease, and `look` does a stage's work in it.
+
+mod look;
 mod report;
-use crate::Control;
+mod route;
+mod served;
+mod sweep;
+mod visit;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
 use async_trait::async_trait;
-use filedge_audit::Audit;
-use filedge_base::Result;
-use filedge_config::Pipeline;
-use filedge_destinations::Destination;
+use filedge_audit::{Audit, Partition};
+use filedge_base::{Error, ErrorKind, Result};
 use filedge_events::Trigger;
 use filedge_store::Store;
+use tracing::Instrument;
+
+use crate::Control;
 pub use report::{PartitionReport, Report, TriggerError};
-use std::sync::Arc;
+use route::{Interest, Routes};
+pub use served::Served;
 
 /// A partition that a later invocation should look at.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,31 +38,124 @@ pub trait Queue: Send + Sync {
     async fn send(&self, partitions: &[Handoff]) -> Result<()>;
 }
 
-/// A pipeline with a `source:` block, ready for one stage.
-pub struct Served;
-impl Served {
-    pub fn for_compacting(_pipeline: Arc<Pipeline>) -> Result<Self> {
-        unimplemented!()
+/// One stage of some pipelines. Any number of workers may handle the same triggers at once.
+pub struct Worker {
+    store: Arc<dyn Store>,
+    audit: Audit,
+    served: Vec<Served>,
+    queue: Option<Arc<dyn Queue>>,
+}
+
+/// A partition whose row says that a look is wanted.
+struct Job<'a> {
+    served: &'a Served,
+    row: Partition,
+    interest: Interest,
+}
+
+impl Worker {
+    pub fn new(store: Arc<dyn Store>, audit: Audit) -> Self {
+        Self { store, audit, served: Vec::new(), queue: None }
     }
-    pub fn for_loading(_pipeline: Arc<Pipeline>, _destination: Arc<dyn Destination>) -> Result<Self> {
-        unimplemented!()
+
+    /// Refuses a pipeline that clashes with one already served.
+    pub fn serve(&mut self, pipeline: Served) -> Result<()> {
+        self.served.iter().try_for_each(|other| pipeline.check_beside(other))?;
+        self.served.push(pipeline);
+        Ok(())
+    }
+
+    /// Sweeps and ranges then fan out, and work that outlasts the deadline goes on at once.
+    #[must_use]
+    pub fn with_queue(self, queue: Arc<dyn Queue>) -> Self {
+        Self { queue: Some(queue), ..self }
+    }
+
+    /// Looks once at each partition that the triggers concern. One's error holds back no other.
+    pub async fn handle(&self, triggers: &[Trigger], control: &Control) -> Report {
+        let mut report = Report::default();
+        let routes = self.route(triggers, control, &mut report).await;
+        if routes.is_empty() {
+            return report;
+        }
+        if let Err(error) = control.guard(self.audit.prepare()).await {
+            report.fail(&routes.triggers(), &error);
+            return report;
+        }
+        let Routes { named, searches } = routes;
+        let mut jobs = self.ask_for_named(named, control, &mut report).await;
+        let found = self.search(&searches, &mut jobs, control, &mut report).await;
+        if self.queue.is_some() {
+            self.hand_on(found, control, &mut report).await;
+        } else {
+            jobs.extend(found);
+        }
+
+        let mut unfinished = Vec::new();
+        for (position, job) in jobs.into_iter().enumerate() {
+            let (pipeline, partition) = (job.served.name(), job.served.path_of(&job.row));
+            let span = tracing::error_span!(target: "filedge.partition", "filedge.partition", pipeline, partition);
+            let (visited, may_go_on) = self.visit(&job, position == 0, control).instrument(span).await;
+            if let Some(error) = &visited.error {
+                report.fail(&job.interest.triggers, error);
+            }
+            report.partitions.push(visited);
+            unfinished.extend(may_go_on.then_some(job));
+        }
+        self.hand_on(unfinished, control, &mut report).await;
+        report
+    }
+
+    /// Records the news before any work starts, so that it outlives this invocation.
+    async fn ask_for_named(
+        &self,
+        named: BTreeMap<(usize, String), Interest>,
+        control: &Control,
+        report: &mut Report,
+    ) -> Vec<Job<'_>> {
+        let mut alike: BTreeMap<_, BTreeMap<String, Interest>> = BTreeMap::new();
+        for ((served, path), interest) in named {
+            alike.entry((served, interest.has_news, interest.closes)).or_default().insert(path, interest);
+        }
+        let mut jobs = Vec::new();
+        for ((served, has_news, closes), mut interests) in alike {
+            let served = &self.served[served];
+            let partitions: Vec<_> = interests.keys().map(|path| served.partition(path)).collect();
+            match control.guard(self.audit.ask(served.ask(has_news, closes), &partitions)).await {
+                Ok(mut rows) => {
+                    rows.sort_by(|a, b| a.prefix.cmp(&b.prefix));
+                    jobs.extend(rows.into_iter().filter_map(|row| {
+                        Some(Job { interest: interests.remove(served.path_of(&row))?, served, row })
+                    }));
+                }
+                Err(error) => interests.values().for_each(|interest| report.fail(&interest.triggers, &error)),
+            }
+        }
+        jobs
+    }
+
+    /// With no queue the partitions simply stay due, for the next sweep.
+    async fn hand_on(&self, jobs: Vec<Job<'_>>, control: &Control, report: &mut Report) {
+        let Some(queue) = self.queue.as_ref().filter(|_| !jobs.is_empty()) else { return };
+        let handoff = |job: &Job| Handoff { pipeline: job.served.name().to_owned(), prefix: job.row.prefix.clone() };
+        match control.clean_up(queue.send(&jobs.iter().map(handoff).collect::<Vec<_>>())).await {
+            Ok(()) => report.queued += jobs.len() as u64,
+            Err(error) => jobs.iter().for_each(|job| report.fail(&job.interest.triggers, &error)),
+        }
     }
 }
 
-pub struct Worker;
-impl Worker {
-    pub fn new(_store: Arc<dyn Store>, _audit: Audit) -> Self {
-        Self
+impl Report {
+    /// Each trigger keeps its first error.
+    fn fail(&mut self, triggers: &BTreeSet<usize>, error: &Error) {
+        for &trigger in triggers {
+            if let Err(position) = self.errors.binary_search_by_key(&trigger, |failed| failed.trigger) {
+                self.errors.insert(position, TriggerError { trigger, error: error.clone() });
+            }
+        }
     }
-    /// Refuses a pipeline that clashes with one already served.
-    pub fn serve(&mut self, _pipeline: Served) -> Result<()> {
-        unimplemented!()
-    }
-    #[must_use]
-    pub fn with_queue(self, _queue: Arc<dyn Queue>) -> Self {
-        self
-    }
-    pub async fn handle(&self, _triggers: &[Trigger], _control: &Control) -> Report {
-        unimplemented!()
-    }
+}
+
+fn bad_request(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::BadRequest, message)
 }

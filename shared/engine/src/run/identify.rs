@@ -50,6 +50,7 @@ impl Run {
             sightings.extend((earlier != Some(&sighting)).then_some(sighting));
         }
         self.control.guard(audit.record_sightings(&by.destination, &by.folder, &sightings)).await?;
+        self.tally().facts.objects_read += sightings.len() as u64;
         failpoint("run-sighted");
 
         files.retain(|file| {

@@ -60,6 +60,8 @@ pub(crate) struct RunFacts {
     pub destination: String,
     /// The rows that the listed files have in the table.
     pub rows: u64,
+    /// Objects whose hash it was the first to learn.
+    pub objects_read: u64,
 }
 
 impl Loader {

@@ -27,7 +27,7 @@ pub(super) enum Fate {
 
 pub(super) struct Tally {
     pub summary: RunSummary,
-    facts: RunFacts,
+    pub facts: RunFacts,
     control: Control,
     pub rows_sent: u64,
     pub claimed: u64,

@@ -1,0 +1,150 @@
+//! Which partitions each trigger concerns.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use filedge_base::{Result, excerpt, printable};
+use filedge_events::{Created, Trigger};
+use filedge_store::Uri;
+
+use super::sweep::Search;
+use super::{Report, Served, Worker, bad_request};
+use crate::Control;
+use crate::selection::Filter;
+
+/// All that the triggers say of one partition.
+#[derive(Default)]
+pub(super) struct Interest {
+    pub triggers: BTreeSet<usize>,
+    pub has_news: bool,
+    pub closes: bool,
+    /// The data objects announced.
+    pub told: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Routes {
+    /// By the pipeline's position in the worker, and the partition's path.
+    pub named: BTreeMap<(usize, String), Interest>,
+    pub searches: BTreeMap<Search, BTreeSet<usize>>,
+}
+
+impl Routes {
+    pub fn is_empty(&self) -> bool {
+        self.named.is_empty() && self.searches.is_empty()
+    }
+
+    pub fn triggers(&self) -> BTreeSet<usize> {
+        let named = self.named.values().map(|interest| &interest.triggers);
+        named.chain(self.searches.values()).flatten().copied().collect()
+    }
+
+    fn name(&mut self, trigger: usize, served: usize, path: &str) -> &mut Interest {
+        let interest = self.named.entry((served, path.to_owned())).or_default();
+        interest.triggers.insert(trigger);
+        interest
+    }
+}
+
+impl Worker {
+    pub(super) async fn route(&self, triggers: &[Trigger], control: &Control, report: &mut Report) -> Routes {
+        let mut routes = Routes::default();
+        for (index, trigger) in triggers.iter().enumerate() {
+            match control.guard(self.route_one(index, trigger, &mut routes)).await {
+                Ok(ignored) => report.ignored += ignored,
+                Err(error) => report.fail(&[index].into(), &error),
+            }
+        }
+        routes
+    }
+
+    /// Returns how much of the trigger is of no concern.
+    async fn route_one(&self, index: usize, trigger: &Trigger, routes: &mut Routes) -> Result<u64> {
+        let search = match trigger {
+            Trigger::Objects(objects) => {
+                let mut ignored = 0;
+                for created in objects {
+                    let uri = self.spelling_of(created).await?;
+                    ignored += u64::from(!uri.is_some_and(|uri| self.route_object(index, &uri, routes)));
+                }
+                return Ok(ignored);
+            }
+            Trigger::Prefix(prefix) => return self.route_prefix(index, prefix, routes),
+            Trigger::Partition { pipeline, prefix } => return self.route_handoff(index, pipeline, prefix, routes),
+            Trigger::Ignored => return Ok(1),
+            Trigger::Http(_) => return Err(bad_request("only status-query answers HTTP requests")),
+            Trigger::Sweep => Search::Sweep,
+            Trigger::Range { .. } if !self.served.iter().any(|served| served.source.partition.has_time()) => {
+                return Err(bad_request("no pipeline has a time in source.partition; send {} or {\"prefix\": …}"));
+            }
+            Trigger::Range { from, to } => Search::Range { from: *from, to: *to },
+        };
+        routes.searches.entry(search).or_default().insert(index);
+        Ok(0)
+    }
+
+    /// Where a key may have been encoded or not, the store settles it.
+    async fn spelling_of(&self, created: &Created) -> Result<Option<Uri>> {
+        let is_of_concern = |uri: &Uri| self.route_object(0, uri, &mut Routes::default());
+        // A placeholder's key ends in a slash, and parsing would make it look like a file.
+        let parse = |text: &String| Uri::parse(text).ok().filter(|uri| !text.ends_with('/') && is_of_concern(uri));
+        Ok(match (parse(&created.uri), created.other_spelling.as_ref().and_then(parse)) {
+            (Some(first), Some(other)) => Some(if self.store.head(&first).await?.is_some() { first } else { other }),
+            (first, other) => first.or(other),
+        })
+    }
+
+    fn route_object(&self, index: usize, uri: &Uri, routes: &mut Routes) -> bool {
+        let (folder, name) = uri.split();
+        let mut is_of_concern = false;
+        for (position, served) in self.served.iter().enumerate() {
+            let Some(path) = served.input().and_then(|root| served.path_below(root, &folder)) else { continue };
+            let is_marker = served.reads_landing() && served.source.close_marker.as_deref() == Some(name);
+            if is_marker || Filter::of(Some(&served.pipeline), &folder).is_data(name) {
+                let interest = routes.name(index, position, path);
+                interest.has_news = true;
+                interest.closes |= is_marker;
+                interest.told.extend((!is_marker).then(|| name.to_owned()));
+                is_of_concern = true;
+            }
+        }
+        is_of_concern
+    }
+
+    fn route_prefix(&self, index: usize, prefix: &str, routes: &mut Routes) -> Result<u64> {
+        let folder = Uri::parse(prefix).map_err(|error| bad_request(error.to_string()))?;
+        let (mut is_known, mut has_work) = (false, false);
+        for (position, served) in self.served.iter().enumerate() {
+            let mut roots = [&served.landing].into_iter().chain(&served.output);
+            let Some(path) = roots.find_map(|root| served.path_below(root, &folder)) else { continue };
+            is_known = true;
+            if served.input().is_some() {
+                let interest = routes.name(index, position, path);
+                (interest.has_news, interest.closes, has_work) = (true, true, true);
+            }
+        }
+        if is_known {
+            return Ok(u64::from(!has_work));
+        }
+        let shape = |served: &Served| served.landing.join(&served.source.partition.to_string()).as_folder();
+        let shapes: Vec<_> = self.served.iter().take(5).map(shape).collect();
+        Err(bad_request(format!(
+            "{} is not a partition of any pipeline; expected one like {}",
+            printable(&folder.as_folder()),
+            shapes.join(" or ")
+        )))
+    }
+
+    fn route_handoff(&self, index: usize, pipeline: &str, prefix: &str, routes: &mut Routes) -> Result<u64> {
+        let folder = Uri::parse(prefix).map_err(|error| bad_request(error.to_string()))?;
+        let served = self.served.iter().enumerate().find(|(_, served)| served.name() == pipeline);
+        let found = served.and_then(|(position, served)| {
+            served.input()?;
+            Some((position, served.path_below(&served.landing, &folder)?))
+        });
+        let (position, path) = found.ok_or_else(|| {
+            bad_request(format!("{} is not a partition of a pipeline {}", printable(prefix), excerpt(pipeline)))
+        })?;
+        routes.name(index, position, path);
+        Ok(0)
+    }
+}

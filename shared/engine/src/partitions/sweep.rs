@@ -1,0 +1,111 @@
+//! Finding partitions with no event at all, by walking a pipeline's folders.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::{DateTime, TimeDelta, Utc};
+use filedge_audit::Partition;
+use filedge_base::{Result, excerpt};
+use filedge_config::Span;
+use filedge_store::Uri;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::route::Interest;
+use super::served::is_hidden;
+use super::{Job, Report, Served, Worker};
+use crate::Control;
+
+const CONCURRENT_LISTINGS: usize = 16;
+const CONCURRENT_PIPELINES: usize = 4;
+const ROWS_PER_STATEMENT: usize = 1000;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Search {
+    Sweep,
+    Range { from: DateTime<Utc>, to: DateTime<Utc> },
+}
+
+impl Worker {
+    /// The partitions found that are not among `named`. Pipelines take turns, so that none waits for another's backlog.
+    pub(super) async fn search<'a>(
+        &'a self,
+        searches: &BTreeMap<Search, BTreeSet<usize>>,
+        named: &mut [Job<'a>],
+        control: &Control,
+        report: &mut Report,
+    ) -> Vec<Job<'a>> {
+        let mut found: BTreeMap<(&str, String), (usize, Job)> = BTreeMap::new();
+        for (search, triggers) in searches {
+            let search_one =
+                |served: &'a Served| async move { (served, control.guard(self.find(served, *search)).await) };
+            let pipelines: Vec<_> = self.served.iter().map(search_one).collect();
+            let mut results = stream::iter(pipelines).buffered(CONCURRENT_PIPELINES);
+            while let Some((served, rows)) = results.next().await {
+                let rows = rows.unwrap_or_else(|error| {
+                    report.fail(triggers, &error.about(format_args!("pipeline {}", excerpt(served.name()))));
+                    Vec::new()
+                });
+                for (turn, row) in rows.into_iter().enumerate() {
+                    let key = (served.name(), row.prefix.clone());
+                    let (_, job) =
+                        found.entry(key).or_insert((turn, Job { served, row, interest: Interest::default() }));
+                    job.interest.triggers.extend(triggers);
+                }
+            }
+        }
+        for job in named {
+            if let Some((_, again)) = found.remove(&(job.served.name(), job.row.prefix.clone())) {
+                job.interest.triggers.extend(again.interest.triggers);
+            }
+        }
+        let mut found: Vec<_> = found.into_values().collect();
+        found.sort_by_key(|(turn, _)| *turn);
+        found.into_iter().map(|(_, job)| job).collect()
+    }
+
+    async fn find(&self, served: &Served, search: Search) -> Result<Vec<Partition>> {
+        let Some(root) = served.input() else { return Ok(Vec::new()) };
+        if let Search::Range { from, to } = search {
+            let overlaps = |span: Span| span.end.is_none_or(|end| end > from) && span.start.is_none_or(|at| at < to);
+            let has_time = served.source.partition.has_time();
+            return if has_time { self.ask_for_folders(served, root, &overlaps).await } else { Ok(Vec::new()) };
+        }
+
+        let (now, last_sweep) = self.audit.last_sweep(served.name(), served.stage()).await?;
+        let reach = served.source.lookback.saturating_add(served.source.close_after.unwrap_or_default());
+        let reach = TimeDelta::from_std(reach).unwrap_or(TimeDelta::MAX);
+        let since = last_sweep.unwrap_or(now).min(now).checked_sub_signed(reach).unwrap_or(DateTime::<Utc>::MIN_UTC);
+        self.ask_for_folders(served, root, &|span| span.end.is_none_or(|end| end >= since)).await?;
+        self.audit.record_sweep(served.name(), served.stage(), now).await?;
+
+        let mut due = self.audit.due_partitions(served.name(), served.stage()).await?;
+        due.retain(|row| served.owns(row));
+        Ok(due)
+    }
+
+    async fn ask_for_folders(
+        &self,
+        served: &Served,
+        root: &Uri,
+        is_wanted: &(dyn Fn(Span) -> bool + Sync),
+    ) -> Result<Vec<Partition>> {
+        let template = &served.source.partition;
+        let mut paths = vec![String::new()];
+        for _ in 0..template.depth() {
+            let listings: Vec<_> = paths.iter().map(|path| self.subfolders(root, path)).collect();
+            let children: Vec<_> = stream::iter(listings).buffered(CONCURRENT_LISTINGS).try_concat().await?;
+            paths = children.into_iter().filter(|path| template.matches(path).is_some_and(is_wanted)).collect();
+        }
+        let mut rows = Vec::new();
+        for paths in paths.chunks(ROWS_PER_STATEMENT) {
+            let partitions: Vec<_> = paths.iter().map(|path| served.partition(path)).collect();
+            rows.extend(self.audit.ask(served.ask(false, false), &partitions).await?);
+        }
+        rows.sort_by(|a, b| a.prefix.cmp(&b.prefix));
+        Ok(rows)
+    }
+
+    async fn subfolders(&self, root: &Uri, path: &str) -> Result<Vec<String>> {
+        let folders = self.store.list(&root.join(path)).await?.folders.into_iter().filter(|name| !is_hidden(name));
+        Ok(folders.map(|name| if path.is_empty() { name } else { format!("{path}/{name}") }).collect())
+    }
+}

@@ -1,0 +1,150 @@
+//! One worker's turn at a partition: is it closed, is it free, and has anything arrived meanwhile?
+
+use std::time::Duration;
+
+use filedge_audit::{Partition, PartitionLease};
+use filedge_base::{Error, ErrorKind, Result, failpoint};
+use tokio::time::sleep;
+use tracing::{error, info};
+
+use super::look::Look;
+use super::{Job, PartitionReport, Worker};
+use crate::Control;
+
+const LONGEST_REST: Duration = Duration::from_secs(24 * 3600);
+
+enum Ending {
+    Done,
+    Open,
+    Busy,
+    /// Another worker, alive or not, has claimed some of its files.
+    Blocked,
+    OutOfTime,
+}
+
+impl Worker {
+    /// Also says whether another invocation should go on with it at once.
+    ///
+    /// The first job is always started, and is handed on only after progress. So every chain of handoffs ends.
+    pub(super) async fn visit(&self, job: &Job<'_>, is_first: bool, control: &Control) -> (PartitionReport, bool) {
+        let mut report = PartitionReport {
+            pipeline: job.served.name().to_owned(),
+            partition: job.served.path_of(&job.row).to_owned(),
+            prefix: job.row.prefix.clone(),
+            stage: job.served.stage(),
+            state: job.row.state,
+            result: "",
+            compact: None,
+            run: None,
+            error: None,
+        };
+        let ending = match self.work_on(job, is_first, control, &mut report).await {
+            // A cancelled invocation may not live to hand anything on, so its triggers must come again.
+            Ok(Ending::OutOfTime) if control.is_cancelled() => Err(control.stop_error()),
+            Err(error) if error.is(ErrorKind::Stopped) && !is_first && !control.is_cancelled() => Ok(Ending::OutOfTime),
+            ending => ending,
+        };
+        report.result = match &ending {
+            Ok(Ending::Done) => "done",
+            Ok(Ending::Open) => "open",
+            Ok(Ending::Busy) => "busy",
+            Ok(Ending::Blocked | Ending::OutOfTime) => "unfinished",
+            Err(_) => "error",
+        };
+        let (event, stage, result, state) =
+            ("partition.finish", report.stage.name(), report.result, report.state.name());
+        match &ending {
+            Ok(_) => info!(target: "filedge.partition", event, stage, result, state),
+            Err(cause) => error!(target: "filedge.partition", event, stage, result, state, error = %cause),
+        }
+        let may_go_on = matches!(ending, Ok(Ending::OutOfTime));
+        (PartitionReport { error: ending.err(), ..report }, may_go_on)
+    }
+
+    async fn work_on(
+        &self,
+        job: &Job<'_>,
+        is_first: bool,
+        control: &Control,
+        report: &mut PartitionReport,
+    ) -> Result<Ending> {
+        let Job { served, row, interest } = job;
+        if !is_first && control.is_winding_down() {
+            return Ok(Ending::OutOfTime);
+        }
+        if served.reads_landing() && !control.guard(self.has_closed(job)).await? {
+            return Ok(Ending::Open);
+        }
+        let token = uuid::Uuid::new_v4().to_string();
+        let lease = PartitionLease { pipeline: served.name(), prefix: &row.prefix, stage: served.stage(), token };
+        let length = || control.lease(served.pipeline.stale_timeout);
+        let (mut told, mut must_progress) = (interest.told.as_slice(), is_first);
+        loop {
+            let taken = control.clean_up(self.audit.take_partition(&lease, length(), served.reads_landing())).await?;
+            let Some(taken) = taken else { return Ok(Ending::Busy) };
+            failpoint("partition-taken");
+            let Look { mut finding, mut error, has_progressed } = tokio::select! {
+                biased;
+                look = self.look(served, &taken, told, control, report) => look,
+                never = self.keep_lease(&lease, &length) => match never {},
+            };
+            failpoint("partition-looked");
+
+            let was_stopped = error.take_if(|error| error.is(ErrorKind::Stopped)).is_some();
+            if was_stopped && must_progress && !has_progressed && !control.is_cancelled() {
+                let advice = "no file could be finished within one invocation; allow the function more time, or run \
+                              `filedge sweep`, which has no deadline";
+                error = Some(Error::new(ErrorKind::Stopped, advice));
+            }
+            finding.error = error.as_ref().map(Error::to_string).or(finding.error);
+            let is_stuck = error.as_ref().map_or(finding.is_complete, |error| !error.is(ErrorKind::Unavailable));
+            finding.rest = if is_stuck { backoff(&taken) } else { Duration::ZERO };
+
+            let finished = control.clean_up(self.audit.finish_partition(&lease, &finding)).await;
+            report.state = finished.as_ref().ok().and_then(Option::as_ref).unwrap_or(&taken).state;
+            error.map_or(Ok(()), Err)?;
+            // With no row, the lease was lost or the answer was. Either way someone may have asked meanwhile.
+            let is_asked_again = finished?.is_none_or(|row| row.asked != taken.asked);
+            if was_stopped || (is_asked_again && control.is_winding_down()) {
+                return Ok(Ending::OutOfTime);
+            }
+            if !is_asked_again {
+                return Ok(if finding.is_complete { Ending::Done } else { Ending::Blocked });
+            }
+            (told, must_progress) = (&[], false);
+        }
+    }
+
+    async fn has_closed(&self, Job { served, row, .. }: &Job<'_>) -> Result<bool> {
+        let path = served.path_of(row);
+        let (marker, closing_time) = (&served.source.close_marker, served.closing_time(path));
+        let has_rule = marker.is_some() || closing_time.is_some();
+        if row.is_closed || !has_rule || closing_time.is_some_and(|time| time <= row.now) {
+            return Ok(true);
+        }
+        if let Some(marker) = marker
+            && self.store.head(&served.landing.join(path).join(marker)).await?.is_some()
+        {
+            return Ok(true);
+        }
+        let until_closed = closing_time.and_then(|time| (time - row.now).to_std().ok()).unwrap_or(LONGEST_REST);
+        self.audit.postpone(served.name(), &row.prefix, served.stage(), backoff(row).min(until_closed)).await?;
+        Ok(false)
+    }
+
+    async fn keep_lease(
+        &self,
+        lease: &PartitionLease<'_>,
+        length: &(dyn Fn() -> Duration + Sync),
+    ) -> std::convert::Infallible {
+        loop {
+            sleep(length() / 3).await;
+            let _a_lost_lease_only_repeats_work = self.audit.renew_partition(lease, length()).await;
+        }
+    }
+}
+
+/// The longer a partition has been stuck, the less often sweeps come back to it.
+fn backoff(row: &Partition) -> Duration {
+    ((row.now - row.waiting_since).to_std().unwrap_or_default() / 4).min(LONGEST_REST)
+}
