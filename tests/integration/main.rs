@@ -1,4 +1,5 @@
 //! Every integration test, in one binary to keep link time low. `make test` runs it beside the servers that it needs.
 
+mod functions;
 mod harness;
 mod store;

@@ -42,10 +42,7 @@ impl Function {
 
         let log = NamedTempFile::new().unwrap();
         let child = binary(name)
-            .env("AWS_LAMBDA_RUNTIME_API", format!("127.0.0.1:{}", api.port))
-            .env("AWS_LAMBDA_FUNCTION_NAME", name)
-            .env("AWS_LAMBDA_FUNCTION_VERSION", "$LATEST")
-            .env("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "1024")
+            .envs(lambda_env(name, format!("127.0.0.1:{}", api.port)))
             .envs(env)
             .stdout(log.as_file().try_clone().unwrap())
             .stderr(log.as_file().try_clone().unwrap())
@@ -82,6 +79,16 @@ impl Function {
     pub fn pid(&self) -> u32 {
         self.pid
     }
+}
+
+/// The variables that Lambda gives a function.
+pub(crate) fn lambda_env(name: &str, runtime_api: String) -> [(&'static str, String); 4] {
+    [
+        ("AWS_LAMBDA_RUNTIME_API", runtime_api),
+        ("AWS_LAMBDA_FUNCTION_NAME", name.to_owned()),
+        ("AWS_LAMBDA_FUNCTION_VERSION", "$LATEST".to_owned()),
+        ("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "1024".to_owned()),
+    ]
 }
 
 impl RuntimeApi {

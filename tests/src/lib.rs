@@ -12,6 +12,7 @@ mod process;
 mod s3_proxy;
 mod server;
 mod tcp_proxy;
+mod watch;
 
 use std::time::{Duration, Instant};
 
@@ -24,6 +25,7 @@ pub use rustix::process::Signal;
 pub use s3_proxy::{Fault, S3Proxy, S3Request};
 pub use server::Moto;
 pub use tcp_proxy::TcpProxy;
+pub use watch::LambdaWatch;
 
 /// How long the harness waits for anything. Only a broken test waits it out, so it allows for a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(120);

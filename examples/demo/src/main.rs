@@ -77,7 +77,7 @@ struct Functions {
     run: PartitionHandler,
     status: StatusHandler,
     /// Every batch written so far.
-    batches: Vec<Value>,
+    batches: Vec<String>,
 }
 
 impl Functions {
@@ -97,16 +97,20 @@ impl Functions {
 
     /// Plays the bucket: tells the compactor of each landed file, then the loader of each batch.
     async fn deliver(&mut self, landed: &[String], new_files: i64, new_batches: i64) -> Result<()> {
-        let (summaries, seconds) = notify(&self.compact, json!(landed), "compact").await?;
-        let (files, batches) = (total(&summaries, "files_compacted"), total(&summaries, "batches_written"));
+        let (entries, seconds) = notify(&self.compact, landed).await?;
+        let (files, batches) =
+            (total(&entries, "/compact/files_compacted"), total(&entries, "/compact/batches_written"));
         let (merged, written) = (count(files, "file", "files"), count(batches, "batch", "batches"));
         println!("   compact-on-prefix-close  {:<32}{seconds:.2} s", format!("{merged} -> {written}"));
         check("files compacted", files, new_files)?;
         check("batches written", batches, new_batches)?;
-        self.batches.extend(summaries.iter().filter_map(|summary| summary["batches"].as_array()).flatten().cloned());
+        for entry in &entries {
+            let path = |name| format!(".demo/orders-compacted/{}/{}", text(&entry["partition"]), text(name));
+            self.batches.extend(items(&entry["compact"]["batches"]).iter().map(path));
+        }
 
-        let (summaries, seconds) = notify(&self.run, json!(self.batches), "run").await?;
-        let (batches, rows) = (total(&summaries, "committed"), total(&summaries, "rows_committed"));
+        let (entries, seconds) = notify(&self.run, &self.batches).await?;
+        let (batches, rows) = (total(&entries, "/run/committed"), total(&entries, "/run/rows_committed"));
         let loaded = count(batches, "batch", "batches");
         println!("   run-per-partition        {:<32}{seconds:.2} s", format!("{loaded} -> {rows} rows"));
         check("batches loaded", batches, new_batches)?;
@@ -115,8 +119,8 @@ impl Functions {
 
     async fn show_status(&self, shop: &Shop) -> Result<()> {
         let status = self.status.handle(&json!({}), &Control::default()).await?;
-        for partition in status["partitions"].as_array().into_iter().flatten().rev() {
-            let [name, state] = ["partition", "state"].map(|key| partition[key].as_str().unwrap_or_default());
+        for partition in items(&status["partitions"]).iter().rev() {
+            let [name, state] = ["partition", "state"].map(|key| text(&partition[key]));
             println!("   {name}    {state}  {} rows", partition["rows"]);
         }
         let (committed, failed) = (number(&status["COMMITTED"]), number(&status["FAILED"]));
@@ -127,12 +131,11 @@ impl Functions {
     }
 }
 
-/// Each partition's summary for this stage, and the seconds that the invocation took.
-async fn notify(function: &PartitionHandler, objects: Value, stage: &str) -> Result<(Vec<Value>, f64)> {
+/// The reply's entry for each partition, and the seconds that the invocation took.
+async fn notify(function: &PartitionHandler, objects: &[String]) -> Result<(Vec<Value>, f64)> {
     let began = Instant::now();
     let reply = function.handle(&json!({ "objects": objects }), &Control::default()).await?;
-    let summaries = reply["partitions"].as_array().into_iter().flatten().map(|partition| partition[stage].clone());
-    Ok((summaries.collect(), began.elapsed().as_secs_f64()))
+    Ok((items(&reply["partitions"]).to_vec(), began.elapsed().as_secs_f64()))
 }
 
 fn show_table(shop: &Shop) -> Result<()> {
@@ -162,8 +165,16 @@ fn number(value: &Value) -> i64 {
     value.as_i64().unwrap_or_default()
 }
 
-fn total(summaries: &[Value], key: &str) -> i64 {
-    summaries.iter().map(|summary| number(&summary[key])).sum()
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn total(entries: &[Value], pointer: &str) -> i64 {
+    entries.iter().filter_map(|entry| entry.pointer(pointer)).map(number).sum()
 }
 
 fn count(number: i64, one: &str, many: &str) -> String {

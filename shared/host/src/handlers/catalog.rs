@@ -11,13 +11,14 @@ use filedge_engine::{Served, Worker};
 use filedge_store::{Store, Uri};
 use futures::{StreamExt, stream};
 use tokio::sync::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tracing::{error, warn};
 
 use crate::pipelines::{parse, read_text};
 use crate::{Settings, secrets};
 
 const FRESH_FOR: Duration = Duration::from_secs(60);
+const REREAD_PATIENCE: Duration = Duration::from_secs(5);
 const READS_AT_ONCE: usize = 16;
 
 pub(super) struct Catalog {
@@ -26,7 +27,8 @@ pub(super) struct Catalog {
     store: Arc<dyn Store>,
     audit: Audit,
     secrets: Arc<dyn Secrets>,
-    latest: Mutex<Option<Arc<Edition>>>,
+    /// With the time at which the files were last looked at.
+    latest: Mutex<Option<(Arc<Edition>, Instant)>>,
 }
 
 /// The pipeline files as they were at one time.
@@ -35,7 +37,6 @@ pub(super) struct Edition {
     /// Why each file that is not served was refused.
     pub problems: Vec<String>,
     entries: Vec<Entry>,
-    read_at: Instant,
 }
 
 #[derive(Clone)]
@@ -61,17 +62,23 @@ impl Catalog {
     /// Reads the files again once they are a minute old. While their store is down, the last edition stands.
     pub async fn current(&self) -> Result<Arc<Edition>> {
         let mut latest = self.latest.lock().await;
-        let Some(last) = latest.clone() else { return Ok(latest.insert(self.read(&[]).await?).clone()) };
-        if last.read_at.elapsed() < FRESH_FOR {
-            return Ok(last);
-        }
-        match self.read(&last.entries).await {
-            Ok(edition) => Ok(latest.insert(edition).clone()),
+        let edition = match &*latest {
+            None => self.read(&[]).await?,
+            Some((last, checked)) if checked.elapsed() < FRESH_FOR => return Ok(last.clone()),
+            Some((last, _)) => self.read_again(last).await?,
+        };
+        *latest = Some((edition.clone(), Instant::now()));
+        Ok(edition)
+    }
+
+    async fn read_again(&self, last: &Arc<Edition>) -> Result<Arc<Edition>> {
+        let too_slow = |_| Err(Error::unavailable(format!("{}: no answer in time", printable(self.location.as_str()))));
+        match timeout(REREAD_PATIENCE, self.read(&last.entries)).await.unwrap_or_else(too_slow) {
             Err(error) if error.is(ErrorKind::Unavailable) => {
                 warn!(event = "config.stale", %error);
-                Ok(last)
+                Ok(last.clone())
             }
-            Err(error) => Err(error),
+            read => read,
         }
     }
 
@@ -96,7 +103,7 @@ impl Catalog {
             return Err(self.nothing_to_serve(problems));
         }
         let problems = problems.iter().map(Error::to_string).collect();
-        Ok(Arc::new(Edition { worker, problems, entries, read_at: Instant::now() }))
+        Ok(Arc::new(Edition { worker, problems, entries }))
     }
 
     async fn files(&self) -> Result<Vec<Uri>> {

@@ -8,7 +8,7 @@ use filedge_engine::{Control, Report};
 use filedge_events::{Delivery, Message, Trigger};
 use serde::Serialize;
 use serde_json::Value;
-use tracing::{error, info};
+use tracing::{error, warn};
 
 use super::catalog::Catalog;
 use super::{Handler, bad_request, to_json};
@@ -46,7 +46,6 @@ impl PartitionHandler {
     async fn work(&self, triggers: &[Trigger], control: &Control) -> Result<Reply> {
         let edition = control.guard(self.catalog.current()).await?;
         let mut report = edition.worker.handle(triggers, control).await;
-        log(&report);
         let omitted = keep_what_fits(&mut report.partitions, MAX_SUMMARY_BYTES);
         let partitions_omitted = (omitted > 0).then_some(omitted);
         Ok(Reply { report, partitions_omitted, config_errors: edition.problems.clone(), batch: None })
@@ -54,10 +53,13 @@ impl PartitionHandler {
 
     async fn single(&self, trigger: Trigger, control: &Control) -> Result<Reply> {
         let reply = self.work(&[trigger], control).await?;
-        match reply.report.errors.first() {
-            Some(failure) => Err(failure.error.clone()),
-            None => Ok(reply),
+        let Some(failure) = reply.report.errors.first() else { return Ok(reply) };
+        // The error takes the reply's place. One line for each partition stays within a log's limit on lines.
+        for entry in &reply.report.partitions {
+            let report = serde_json::to_string(entry).ok();
+            warn!(event = "partition.report", pipeline = entry.pipeline, partition = entry.partition, report);
         }
+        Err(failure.error.clone())
     }
 
     async fn batch(&self, messages: Vec<Message>, control: &Control) -> Result<Reply> {
@@ -94,20 +96,6 @@ impl Handler for PartitionHandler {
             Delivery::Single(trigger) => self.single(trigger.map_err(bad_request)?, control).await?,
             Delivery::Queue(messages) => self.batch(messages, control).await?,
         })
-    }
-}
-
-/// Nobody reads the reply to an event, and an error replaces it, so the log gets each summary too.
-fn log(report: &Report) {
-    for partition in &report.partitions {
-        info!(
-            event = "partition.report",
-            pipeline = partition.pipeline,
-            partition = partition.partition,
-            state = partition.state.name(),
-            result = partition.result,
-            report = serde_json::to_string(partition).ok(),
-        );
     }
 }
 
