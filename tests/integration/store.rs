@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use filedge_store::{Listing, Stores};
 
 /// Stores that see these variables and no others. Of two with one name, the later counts.
-fn stores_with(variables: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Stores {
+pub fn stores_with(variables: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Stores {
     let mut variables: HashMap<String, String> =
         variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
     variables.insert("AWS_EC2_METADATA_DISABLED".into(), "true".into());

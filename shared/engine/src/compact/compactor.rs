@@ -17,7 +17,7 @@ use super::log::Log;
 use super::merge::Merger;
 use super::record::Record;
 use super::sources::Sources;
-use super::tally::{Gain, Tally};
+use super::tally::{Gain, TARGET, Tally};
 use crate::Control;
 
 /// A rival that is still at work will write the manifest itself.
@@ -210,7 +210,7 @@ impl<'a> Compactor<'a> {
             if has_won {
                 self.tally.commit(gain);
             } else {
-                info!(event = "compact.overtaken", record = number);
+                info!(target: TARGET, event = "compact.overtaken", record = number);
                 self.log.catch_up().await?;
             }
             self.log.settle_tmps().await.map(|()| has_won)

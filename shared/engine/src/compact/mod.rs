@@ -24,6 +24,7 @@ use tokio::time::Instant;
 use self::compactor::Compactor;
 use self::log::Log;
 use self::record::{LOG_FOLDER, Record};
+use self::tally::TARGET;
 use crate::selection::{Filter, Selection};
 use crate::{Control, FileProblem, Outcome};
 
@@ -111,6 +112,7 @@ pub(crate) async fn compact_expecting(
     let summary = &mut outcome.summary;
     summary.duration_s = began.elapsed().as_secs_f64();
     tracing::info!(
+        target: TARGET,
         event = "compact.finish",
         source = job.source.as_str(),
         batches_written = summary.batches_written,

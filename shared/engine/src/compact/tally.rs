@@ -11,6 +11,7 @@ use super::ledger::Ledger;
 use super::record::Record;
 use crate::{FileProblem, Progress};
 
+pub const TARGET: &str = "filedge.compact";
 const WARNINGS_SHOWN: usize = 100;
 
 pub struct Tally<'a> {
@@ -68,16 +69,16 @@ impl<'a> Tally<'a> {
         self.summary.overwritten += overwritten.len() as u64;
         self.already_compacted(returned);
         for name in duplicates {
-            info!(event = "compact.duplicate", path = self.source.join(&name).as_str());
+            info!(target: TARGET, event = "compact.duplicate", path = self.source.join(&name).as_str());
         }
         for name in overwritten {
-            warn!(event = "compact.overwritten", path = self.source.join(&name).as_str());
+            warn!(target: TARGET, event = "compact.overwritten", path = self.source.join(&name).as_str());
         }
         for (name, reason) in rejected {
             self.fail(&name, reason);
         }
         if let Some(batch) = batch {
-            info!(event = "compact.batch", batch, record, files, lines);
+            info!(target: TARGET, event = "compact.batch", batch, record, files, lines);
             self.summary.batches_written += 1;
             self.summary.batches.push(batch);
         }
@@ -88,7 +89,7 @@ impl<'a> Tally<'a> {
     }
 
     pub fn missing(&mut self, name: &str) {
-        warn!(event = "compact.missing", path = self.source.join(name).as_str());
+        warn!(target: TARGET, event = "compact.missing", path = self.source.join(name).as_str());
         self.summary.missing += self.account_for(1);
     }
 
@@ -97,20 +98,20 @@ impl<'a> Tally<'a> {
     }
 
     pub fn report(&mut self, problem: FileProblem) {
-        warn!(event = "compact.file_failed", path = problem.path, error = problem.error);
+        warn!(target: TARGET, event = "compact.file_failed", path = problem.path, error = problem.error);
         self.summary.failed += self.account_for(1);
         problem.add_to(&mut self.summary.failures);
     }
 
     pub fn fail_delete(&mut self, name: &str, error: &Error) {
         let problem = FileProblem::new(&self.source.join(name), error);
-        warn!(event = "compact.delete_failed", path = problem.path, error = problem.error);
+        warn!(target: TARGET, event = "compact.delete_failed", path = problem.path, error = problem.error);
         self.summary.deletes_failed += 1;
         problem.add_to(&mut self.summary.failed_deletes);
     }
 
     pub fn warn(&mut self, warning: String) {
-        warn!(event = "compact.warning", warning);
+        warn!(target: TARGET, event = "compact.warning", warning);
         if self.summary.warnings.len() < WARNINGS_SHOWN {
             self.summary.warnings.push(warning);
         }
