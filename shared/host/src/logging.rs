@@ -79,6 +79,9 @@ fn line(format: LogFormat, metadata: &Metadata<'_>, mut fields: Map<String, Valu
         }
         LogFormat::Text => {
             let ts = Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true);
+            if starts_another_field(&fields, "path") {
+                fields.shift_remove("path");
+            }
             let mut text = format!("{ts} {level} {}", Unquoted(&event));
             for (key, value) in fields.iter().filter(|(key, _)| !JSON_ONLY.contains(&key.as_str())) {
                 let _cannot_fail = write!(text, " {key}={}", Unquoted(value));
@@ -86,6 +89,13 @@ fn line(format: LogFormat, metadata: &Metadata<'_>, mut fields: Map<String, Valu
             printable(&text).into_owned()
         }
     }
+}
+
+/// An error about a file starts with its path, which a person need not read twice.
+fn starts_another_field(fields: &Map<String, Value>, key: &str) -> bool {
+    let Some(Value::String(value)) = fields.get(key) else { return false };
+    let subject = format!("{}: ", printable(value));
+    fields.values().filter_map(Value::as_str).any(|text| text.starts_with(&subject))
 }
 
 struct Unquoted<'a>(&'a Value);

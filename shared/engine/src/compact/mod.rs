@@ -107,7 +107,7 @@ pub(crate) async fn compact_expecting(
     let began = Instant::now();
     let (mut outcome, facts) = match control.guard(survey(&**store, job, expectation)).await {
         Ok((listing, log)) => work(Compactor::new(store, job, control, log), job, listing, expectation.told).await,
-        Err(error) => (Outcome { summary: CompactSummary::default(), error: Some(error) }, LogFacts::default()),
+        Err(error) => return (Outcome { summary: CompactSummary::default(), error: Some(error) }, LogFacts::default()),
     };
     let summary = &mut outcome.summary;
     summary.duration_s = began.elapsed().as_secs_f64();

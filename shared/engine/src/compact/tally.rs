@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use filedge_base::Error;
 use filedge_store::Uri;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use super::CompactSummary;
 use super::ledger::Ledger;
@@ -98,7 +98,7 @@ impl<'a> Tally<'a> {
     }
 
     pub fn report(&mut self, problem: FileProblem) {
-        warn!(target: TARGET, event = "compact.file_failed", path = problem.path, error = problem.error);
+        error!(target: TARGET, event = "compact.file_failed", path = problem.path, error = problem.error);
         self.summary.failed += self.account_for(1);
         problem.add_to(&mut self.summary.failures);
     }

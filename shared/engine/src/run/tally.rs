@@ -52,7 +52,10 @@ impl Tally {
         self.summary.remaining = objects.len() as u64;
         self.summary.bytes_processed = objects.iter().map(|object| object.size).sum();
         self.summary.ignored = ignored;
-        self.summary.warnings.extend(warning);
+        if let Some(warning) = warning {
+            warn!(target: TARGET, event = "pipeline.warning", warning);
+            self.summary.warnings.push(warning);
+        }
         unreadable.into_iter().for_each(|problem| self.fail(problem));
         objects
     }
