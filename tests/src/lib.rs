@@ -10,8 +10,10 @@ pub mod orders;
 mod postgres;
 mod process;
 mod s3_proxy;
+mod scenario;
 mod server;
 mod tcp_proxy;
+mod terminal;
 mod watch;
 
 use std::time::{Duration, Instant};
@@ -23,8 +25,10 @@ pub use postgres::{PgBouncer, PrivatePostgres};
 pub use process::{Output, Run, binary, binary_path, repository, signal};
 pub use rustix::process::Signal;
 pub use s3_proxy::{Fault, S3Proxy, S3Request};
+pub use scenario::{Db, Scenario};
 pub use server::Moto;
 pub use tcp_proxy::TcpProxy;
+pub use terminal::Terminal;
 pub use watch::LambdaWatch;
 
 /// How long the harness waits for anything. Only a broken test waits it out, so it allows for a busy machine.

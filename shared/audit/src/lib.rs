@@ -21,7 +21,7 @@ pub use claims::{Candidate, Claim, Claimant, Committed, Failure, Interruption};
 pub use files::{FileRecord, FileState};
 pub use partitions::{Ask, Finding, NewPartition, Partition, PartitionLease, PartitionState, Stage};
 pub use sightings::Sighting;
-pub use status::{PartitionStatus, Status};
+pub use status::{FailedFile, LongLivedClaim, PartitionStatus, Status};
 
 const ROLE: &str = "Audit DB";
 /// Statements are short, so one more connection is enough to keep a heartbeat from waiting behind a slow one.

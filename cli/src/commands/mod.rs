@@ -1,0 +1,30 @@
+//! One file for each command, with its flags, its engine call and its text.
+
+mod compact;
+mod healthcheck;
+mod run;
+mod status;
+
+use filedge_store::Stores;
+
+use crate::exit::Exit;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Compact(compact::Compact),
+    Run(run::Run),
+    Status(status::Status),
+    Healthcheck(healthcheck::Healthcheck),
+}
+
+impl Command {
+    pub async fn execute(self) -> Result<(), Exit> {
+        let stores = Stores::from_env();
+        match self {
+            Self::Compact(command) => command.execute(stores).await,
+            Self::Run(command) => command.execute(stores).await,
+            Self::Status(command) => command.execute(stores).await,
+            Self::Healthcheck(command) => command.execute(stores).await,
+        }
+    }
+}

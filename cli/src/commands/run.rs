@@ -1,0 +1,88 @@
+use std::sync::Arc;
+
+use filedge_base::Error;
+use filedge_engine::{Loader, Outcome, RunSummary};
+use filedge_store::{Stores, Uri};
+
+use crate::exit::Exit;
+use crate::inputs::{self, AuditArgs};
+use crate::monitor::{MonitorArgs, Summary};
+use crate::output;
+
+const EXAMPLES: &str = "\
+Examples:
+  filedge run --dir ./incoming --config pipeline.yaml --audit-db-url sqlite:///audit.db
+  filedge run --dir s3://acme-landing/orders/dt=2026-05-24/ --config pipeline.yaml --json --no-progress";
+
+/// Load the files of one folder that are not loaded yet
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, override_usage = "filedge run [OPTIONS] --dir <FOLDER> --config <FILE>")]
+pub struct Run {
+    /// The folder or s3:// prefix whose direct children are loaded
+    #[arg(long, value_name = "FOLDER")]
+    dir: Option<String>,
+    /// The pipeline file: a path or a URI
+    #[arg(long, value_name = "FILE")]
+    config: Option<String>,
+    #[command(flatten)]
+    audit: AuditArgs,
+    #[command(flatten)]
+    monitor: MonitorArgs,
+}
+
+impl Run {
+    pub async fn execute(self, stores: Stores) -> Result<(), Exit> {
+        // Not left to the parser, since Python Filedge exits with 1 here and not with 2.
+        let dir = self.dir.ok_or_else(|| Error::config("--dir is missing; name the folder to load"))?;
+        let config = self.config.ok_or_else(|| Error::config("--config is missing; name the pipeline file"))?;
+        let folder = inputs::location("--dir", &dir)?;
+        let pipeline = inputs::pipeline(&stores, &config, true).await?;
+        let audit = self.audit.open(&stores)?;
+        let destination = filedge_destinations::open(&pipeline, filedge_host::secrets(&stores))?;
+        let loader = Loader::new(Arc::new(stores), audit, pipeline, destination);
+        self.monitor.watch("Loading", async |control| warn_if_absent(&folder, loader.run(&folder, control).await)).await
+    }
+}
+
+/// To the engine an absent folder is an empty one, but typed on a command line it may be a slip.
+fn warn_if_absent(folder: &Uri, mut outcome: Outcome<RunSummary>) -> Outcome<RunSummary> {
+    if outcome.error.is_none() && inputs::is_missing_folder(folder) {
+        let (run_id, warning) = (&outcome.summary.run_id, format!("there is no folder {folder}; nothing was loaded"));
+        tracing::warn!(target: "filedge.pipeline", event = "pipeline.warning", run_id, warning);
+        outcome.summary.warnings.push(warning);
+    }
+    outcome
+}
+
+impl Summary for RunSummary {
+    fn text(&self) -> Vec<String> {
+        let always = [
+            ("Committed", self.committed),
+            ("Failed", self.failed),
+            ("Skipped", self.skipped),
+            ("New", self.new_files),
+            ("Reclaimed", self.reclaimed),
+            ("Retried", self.retried),
+        ];
+        let quarantined = (self.quarantined_rows > 0).then_some(("Quarantined rows", self.quarantined_rows));
+        let more = output::nonzero_counts([
+            ("Rows", self.rows_committed),
+            ("Already loaded", self.already_loaded),
+            ("Duplicates", self.duplicates),
+            ("Held", self.held),
+            ("Missing", self.missing),
+            ("Remaining", self.remaining),
+            ("Overwritten", self.overwritten),
+            ("Ignored", self.ignored),
+        ]);
+        [output::counts(always.into_iter().chain(quarantined))].into_iter().chain(more).collect()
+    }
+
+    fn had_effect(&self) -> bool {
+        self.committed + self.failed > 0
+    }
+
+    fn has_failures(&self) -> bool {
+        self.failed > 0
+    }
+}
