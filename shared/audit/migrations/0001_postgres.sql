@@ -61,6 +61,10 @@ CREATE OR REPLACE FUNCTION filedge_keep_totals() RETURNS trigger LANGUAGE plpgsq
 DECLARE
     sign BIGINT := TG_ARGV[0];
 BEGIN
+    IF TG_OP = 'TRUNCATE' THEN
+        DELETE FROM filedge_totals;
+        RETURN NULL;
+    END IF;
     INSERT INTO filedge_totals AS t
     SELECT destination, date_trunc('hour', updated_at, 'UTC'), sign * count(*),
            sign * coalesce(sum(row_count), 0), sign * coalesce(sum(quarantined_row_count), 0)
@@ -80,3 +84,5 @@ CREATE TRIGGER filedge_updated_to AFTER UPDATE ON etl_file_audit REFERENCING NEW
     FOR EACH STATEMENT EXECUTE FUNCTION filedge_keep_totals('1');
 CREATE TRIGGER filedge_deleted AFTER DELETE ON etl_file_audit REFERENCING OLD TABLE AS changed
     FOR EACH STATEMENT EXECUTE FUNCTION filedge_keep_totals('-1');
+CREATE TRIGGER filedge_truncated AFTER TRUNCATE ON etl_file_audit
+    FOR EACH STATEMENT EXECUTE FUNCTION filedge_keep_totals('0');

@@ -5,7 +5,9 @@ CREATE TABLE IF NOT EXISTS etl_file_audit (
     manifest_version, manifest_started_at, manifest_finished_at, manifest_record_count, source_range, claimed_at,
     created_at, updated_at
 );
-ALTER TABLE etl_file_audit RENAME TO filedge_earlier_files;
+-- Not a rename, which would take the views on it along.
+CREATE TABLE filedge_earlier_files AS SELECT * FROM etl_file_audit;
+DROP TABLE etl_file_audit;
 
 CREATE TABLE etl_file_audit (
     id INTEGER PRIMARY KEY,

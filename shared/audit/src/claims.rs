@@ -60,11 +60,13 @@ pub enum Interruption {
     TimeoutAlone,
 }
 
-/// True for the claims of run `$3` on destination `$2`. The first term lets SQLite use the partial index.
-const HELD: &str = "f.state <> 'COMMITTED' AND f.state = 'PROCESSING' AND f.destination = $2 AND f.run_id = $3";
+/// True for the claims of run `$3`.
+const HELD: &str = "f.state = 'PROCESSING' AND f.run_id = $3";
 
 impl Audit {
     /// Records and claims those of the files that have no record yet.
+    ///
+    /// If the first answer was lost, the claims stand and are not returned. `claim_known` returns them.
     pub async fn claim_new(&self, by: &Claimant, files: &[Candidate<'_>], lease: Duration) -> Result<Vec<Claim>> {
         let statement = format!(
             "INSERT INTO etl_file_audit (content_hash, filename, destination, run_id, source_dir, state, lease_until,
@@ -76,7 +78,7 @@ impl Audit {
             now = self.sql.now(),
         );
         let extra = [by.folder.as_str().into(), milliseconds(lease)];
-        self.change(&statement, by, files, &extra).await?.into_iter().map(read_claim).collect()
+        self.change(&statement, by, files, |file| file.hash, &extra).await?.into_iter().map(read_claim).collect()
     }
 
     /// Claims those of the files that are waiting, abandoned, or failed fewer than `retry_cap` times.
@@ -87,49 +89,47 @@ impl Audit {
         lease: Duration,
         retry_cap: u64,
     ) -> Result<Vec<Claim>> {
-        let statement = format!(
-            "UPDATE etl_file_audit AS f SET state = 'PROCESSING', run_id = $3, source_dir = $4, filename = r.name,
-                 lease_until = {}, claimed_at = {now}, updated_at = {now},
-                 death_count = f.death_count + CASE WHEN f.state = 'PROCESSING' AND f.run_id <> $3 THEN 1 ELSE 0 END
-             FROM {} WHERE f.content_hash = r.hash AND f.destination = $2 AND (
-                 f.state IN ('PENDING', 'SUPERSEDED') OR (f.state = 'FAILED' AND f.attempt_count < $6)
-                 OR (f.state = 'PROCESSING' AND (f.run_id = $3 OR f.lease_until IS NULL OR f.lease_until < {now})))
-             RETURNING content_hash, generation, death_count",
-            self.sql.now_plus("$5"),
-            self.sql.set("hash text, name text"),
-            now = self.sql.now(),
+        let now = self.sql.now();
+        let is_free = format!(
+            "f.state IN ('PENDING', 'SUPERSEDED') OR (f.state = 'FAILED' AND f.attempt_count < $6)
+             OR (f.state = 'PROCESSING' AND (f.run_id = $3 OR f.lease_until IS NULL OR f.lease_until < {now}))"
         );
+        let assignments = format!(
+            "state = 'PROCESSING', run_id = $3, source_dir = $4, filename = r.name, lease_until = {},
+             claimed_at = {now}, updated_at = {now},
+             death_count = f.death_count + CASE WHEN f.state = 'PROCESSING' AND f.run_id <> $3 THEN 1 ELSE 0 END",
+            self.sql.now_plus("$5"),
+        );
+        let update = self.sql.update_set("hash text, name text", &is_free, &assignments);
+        let statement = format!("{update} RETURNING content_hash, generation, death_count");
         let extra = [by.folder.as_str().into(), milliseconds(lease), retry_cap.into()];
-        self.change(&statement, by, files, &extra).await?.into_iter().map(read_claim).collect()
+        self.change(&statement, by, files, |file| file.hash, &extra).await?.into_iter().map(read_claim).collect()
     }
 
     pub async fn renew_claims(&self, by: &Claimant, lease: Duration) -> Result<()> {
-        let statement =
-            format!("UPDATE etl_file_audit AS f SET lease_until = {} WHERE {HELD}", self.sql.now_plus("$1"));
-        self.db.query(&statement, &parameters(milliseconds(lease), by, &[])).await.map(drop)
+        self.change_held(by, &format!("lease_until = {}", self.sql.now_plus("$1")), milliseconds(lease)).await
     }
 
     pub async fn mark_committed(&self, by: &Claimant, files: &[Committed]) -> Result<()> {
-        let statement = format!(
-            "UPDATE etl_file_audit AS f SET state = 'COMMITTED', generation = r.generation, row_count = r.row_count,
-                 quarantined_row_count = r.quarantined_row_count, error_message = NULL, lease_until = NULL,
-                 updated_at = {}
-             FROM {} WHERE f.content_hash = r.hash AND f.destination = $2 AND f.run_id = $3 AND {STILL_PROCESSING}",
+        let assignments = format!(
+            "state = 'COMMITTED', generation = r.generation, row_count = r.row_count,
+             quarantined_row_count = r.quarantined_row_count, error_message = NULL, lease_until = NULL,
+             updated_at = {}",
             self.sql.now(),
-            self.sql.set("hash text, generation bigint, row_count bigint, quarantined_row_count bigint"),
         );
-        self.change(&statement, by, files, &[]).await.map(drop)
+        let columns = "hash text, generation bigint, row_count bigint, quarantined_row_count bigint";
+        let statement = self.sql.update_set(columns, HELD, &assignments);
+        self.change(&statement, by, files, |file| file.hash, &[]).await.map(drop)
     }
 
     pub async fn mark_failed(&self, by: &Claimant, files: &[Failure]) -> Result<()> {
-        let statement = format!(
-            "UPDATE etl_file_audit AS f SET state = 'FAILED', attempt_count = f.attempt_count + r.attempts,
-                 error_message = r.error, lease_until = NULL, updated_at = {}
-             FROM {} WHERE f.content_hash = r.hash AND f.destination = $2 AND f.run_id = $3 AND {STILL_PROCESSING}",
+        let assignments = format!(
+            "state = 'FAILED', attempt_count = f.attempt_count + r.attempts, error_message = r.error,
+             lease_until = NULL, updated_at = {}",
             self.sql.now(),
-            self.sql.set("hash text, error text, attempts bigint"),
         );
-        self.change(&statement, by, files, &[]).await.map(drop)
+        let statement = self.sql.update_set("hash text, error text, attempts bigint", HELD, &assignments);
+        self.change(&statement, by, files, |file| file.hash, &[]).await.map(drop)
     }
 
     /// Returns whatever the run still holds to PENDING.
@@ -139,23 +139,30 @@ impl Audit {
             Interruption::TimeoutInCompany => ", load_alone = 1",
             Interruption::TimeoutAlone => ", load_alone = 1, timeout_count = timeout_count + 1",
         };
-        let statement = format!(
-            "UPDATE etl_file_audit AS f SET state = $1, lease_until = NULL, updated_at = {}{lesson} WHERE {HELD}",
-            self.sql.now()
-        );
-        self.db.query(&statement, &parameters("PENDING".into(), by, &[])).await.map(drop)
+        let assignments = format!("state = $1, lease_until = NULL, updated_at = {}{lesson}", self.sql.now());
+        self.change_held(by, &assignments, "PENDING".into()).await
     }
 
-    async fn change(&self, sql: &str, by: &Claimant, files: &[impl Serialize], extra: &[Value]) -> Result<Vec<Row>> {
+    async fn change_held(&self, by: &Claimant, assignments: &str, first: Value) -> Result<()> {
+        // The first term lets SQLite use the partial index.
+        let held = format!("f.state <> 'COMMITTED' AND {HELD} AND f.destination = $2");
+        self.db.query(&self.sql.update_where(&held, assignments), &parameters(first, by, &[])).await.map(drop)
+    }
+
+    async fn change<T: Serialize>(
+        &self,
+        sql: &str,
+        by: &Claimant,
+        files: &[T],
+        hash: fn(&T) -> ContentHash,
+        extra: &[Value],
+    ) -> Result<Vec<Row>> {
         if files.is_empty() {
             return Ok(Vec::new());
         }
-        self.db.query(sql, &parameters(set(files)?, by, extra)).await
+        self.db.query(sql, &parameters(set(files, hash)?, by, extra)).await
     }
 }
-
-/// Spelt so that no planner prefers the index on `state`, whose statistics say "almost no rows", to the unique one.
-const STILL_PROCESSING: &str = "f.state || '' = 'PROCESSING'";
 
 fn parameters(first: Value, by: &Claimant, extra: &[Value]) -> Vec<Value> {
     [first, by.destination.as_str().into(), by.run_id.as_str().into()]

@@ -5,7 +5,7 @@ use filedge_sql::Row;
 use serde::Serialize;
 
 use crate::Audit;
-use crate::sql::{Sql, set};
+use crate::sql::{FILE_OF_SET, Join, Sql, set};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileState {
@@ -89,12 +89,13 @@ impl Audit {
             return Ok(Vec::new());
         }
         let statement = format!(
-            "SELECT {} FROM {} CROSS JOIN etl_file_audit AS f WHERE f.content_hash = r.hash AND f.destination = $2",
+            "SELECT {} FROM {} {}",
             FileRecord::columns(self.sql),
             self.sql.set("hash text"),
+            self.sql.probe(Join::Inner, "etl_file_audit", "f", FILE_OF_SET),
         );
         let keys: Vec<_> = hashes.iter().map(|hash| Key { hash }).collect();
-        let rows = self.db.query(&statement, &[set(&keys)?, destination.into()]).await?;
+        let rows = self.db.query(&statement, &[set(&keys, |key| key.hash)?, destination.into()]).await?;
         rows.into_iter().filter_map(|mut row| FileRecord::read(&mut row).transpose()).collect()
     }
 

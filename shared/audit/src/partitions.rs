@@ -78,7 +78,10 @@ pub struct NewPartition {
 }
 
 fn as_time_text<S: Serializer>(time: &Option<DateTime<Utc>>, serializer: S) -> Result<S::Ok, S::Error> {
-    time.map(time_text).serialize(serializer)
+    // A folder named for 9999-12-31 ends in a year that four digits cannot spell.
+    let (first, last) =
+        (DateTime::from_timestamp_secs(-62_135_596_800), DateTime::from_timestamp_secs(253_402_300_799));
+    time.and_then(|time| Some(time_text(time.clamp(first?, last?)))).serialize(serializer)
 }
 
 /// A request that a stage look at some of a pipeline's partitions.
@@ -150,14 +153,18 @@ impl Audit {
         let load_is_asked = u8::from(ask.stage == Stage::Load);
         // No compactor will come for it, whatever was asked of one under an earlier pipeline file.
         let is_direct = "$3 = 0 AND (filedge_partitions.worked = 0 OR filedge_partitions.compacts = 0)";
-        let told = if ask.has_news { format!("{stage}_asked + 1") } else { format!("{stage}_told") };
+        // A change of mode hands the partition to a stage that has yet to hear of its files.
+        let has_news =
+            if ask.has_news { "true" } else { "filedge_partitions.compacts <> $3 AND filedge_partitions.worked = 0" };
         let statement = format!(
             "INSERT INTO filedge_partitions (pipeline, prefix, name, starts_at, ends_at, compacts, closed_at,
                  waiting_since, updated_at, compact_asked, compact_told, load_asked, load_told)
              SELECT $2, r.prefix, r.name, r.starts_at, r.ends_at, $3, CASE WHEN $4 = 1 THEN {now} END,
                  {now}, {now}, $3, $3, {load_is_asked}, {load_is_asked} FROM {} WHERE true
              ON CONFLICT (pipeline, prefix) DO UPDATE SET
-                 {stage}_asked = filedge_partitions.{stage}_asked + 1, {stage}_told = filedge_partitions.{told},
+                 {stage}_asked = filedge_partitions.{stage}_asked + 1,
+                 {stage}_told = CASE WHEN {has_news}
+                     THEN filedge_partitions.{stage}_asked + 1 ELSE filedge_partitions.{stage}_told END,
                  {stage}_retry_at = NULL, closed_at = coalesce(filedge_partitions.closed_at, excluded.closed_at),
                  compacts = CASE WHEN filedge_partitions.worked = 1 THEN filedge_partitions.compacts ELSE $3 END,
                  compact_done = CASE WHEN {is_direct}
@@ -168,7 +175,7 @@ impl Audit {
             self.sql.set("prefix text, name text, starts_at timestamptz, ends_at timestamptz"),
             self.partition_columns(ask.stage),
         );
-        let params = [set(partitions)?, ask.pipeline.into(), ask.compacts.into(), ask.closes.into()];
+        let params = [set(partitions, |row| &row.prefix)?, ask.pipeline.into(), ask.compacts.into(), ask.closes.into()];
         self.read_partitions(&statement, &params).await
     }
 
@@ -191,7 +198,7 @@ impl Audit {
     /// Keeps sweeps away from a partition that is still open.
     pub async fn postpone(&self, pipeline: &str, prefix: &str, stage: Stage, rest: Duration) -> Result<()> {
         let statement = format!(
-            "UPDATE filedge_partitions SET {}_retry_at = {} WHERE pipeline = $1 AND prefix = $2",
+            "UPDATE filedge_partitions SET {}_retry_at = {} WHERE pipeline = $1 AND prefix = $2 AND closed_at IS NULL",
             stage.name(),
             self.sql.now_plus("$3"),
         );

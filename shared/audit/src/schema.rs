@@ -62,10 +62,18 @@ impl Audit {
 
     /// Whether a worker could use this database. It changes nothing.
     pub async fn check(&self) -> Result<()> {
-        self.version().await?;
-        let is_read_only = "current_setting('transaction_read_only') = 'on'";
-        if self.db.dialect() == Dialect::Postgres && self.ask_whether(is_read_only).await? {
-            return Err(Error::new(ErrorKind::Denied, "the Audit DB is read-only; point at the primary server"));
+        let is_new = self.version().await? == 0;
+        if self.db.dialect() == Dialect::Postgres {
+            let denied = |message| Err(Error::new(ErrorKind::Denied, message));
+            if self.ask_whether("current_setting('transaction_read_only') = 'on'").await? {
+                return denied("the Audit DB is read-only; point at the primary server");
+            }
+            if is_new && !self.ask_whether("has_schema_privilege(current_schema(), 'CREATE')").await? {
+                return denied("this role may not create tables in the Audit DB; grant it CREATE on the schema");
+            }
+        }
+        if !is_new {
+            self.db.query("UPDATE etl_file_audit SET state = state WHERE false", &[]).await?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use filedge_base::{ContentHash, Result};
 use serde::Serialize;
 
-use crate::sql::set;
+use crate::sql::{Join, set};
 use crate::{Audit, FileRecord};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -28,12 +28,16 @@ impl Audit {
         names: &[&str],
     ) -> Result<Vec<(Sighting, Option<FileRecord>)>> {
         let statement = format!(
-            "SELECT s.name, s.version, s.size, s.content_hash, {}
-             FROM {} CROSS JOIN filedge_sightings AS s
-             LEFT JOIN etl_file_audit AS f ON f.content_hash = s.content_hash AND f.destination = $2
-             WHERE s.folder = $3 AND s.name = r.name AND s.destination = $2",
+            "SELECT s.name, s.version, s.size, s.content_hash, {} FROM {} {} {}",
             FileRecord::columns(self.sql),
             self.sql.set("name text"),
+            self.sql.probe(
+                Join::Inner,
+                "filedge_sightings",
+                "s",
+                "s.folder = $3 AND s.name = r.name AND s.destination = $2"
+            ),
+            self.sql.probe(Join::Left, "etl_file_audit", "f", "f.content_hash = s.content_hash AND f.destination = $2"),
         );
         let rows = self.db.query(&statement, &[named(names)?, destination.into(), folder.into()]).await?;
         rows.into_iter()
@@ -56,7 +60,10 @@ impl Audit {
             self.sql.now(),
             self.sql.set("name text, version text, size bigint, hash text"),
         );
-        self.db.query(&statement, &[set(sightings)?, destination.into(), folder.into()]).await.map(drop)
+        self.db
+            .query(&statement, &[set(sightings, |seen| &seen.name)?, destination.into(), folder.into()])
+            .await
+            .map(drop)
     }
 
     /// These objects now hold other bytes, so their earlier content stops showing as failed or unfinished.
@@ -64,14 +71,15 @@ impl Audit {
         if earlier.is_empty() {
             return Ok(());
         }
-        let statement = format!(
-            "UPDATE etl_file_audit AS f SET state = 'SUPERSEDED', updated_at = {now} FROM {}
-             WHERE f.content_hash = r.hash AND f.destination = $2 AND f.source_dir = $3 AND f.filename = r.name
-               AND (f.state IN ('PENDING', 'FAILED') OR (f.state = 'PROCESSING' AND f.lease_until < {now}))",
-            self.sql.set("name text, hash text"),
-            now = self.sql.now(),
+        let now = self.sql.now();
+        let never_loaded = format!(
+            "f.source_dir = $3 AND f.filename = r.name
+             AND (f.state IN ('PENDING', 'FAILED') OR (f.state = 'PROCESSING' AND f.lease_until < {now}))"
         );
-        self.db.query(&statement, &[set(earlier)?, destination.into(), folder.into()]).await.map(drop)
+        let assignments = format!("state = 'SUPERSEDED', lease_until = NULL, updated_at = {now}");
+        let statement = self.sql.update_set("name text, hash text", &never_loaded, &assignments);
+        let earlier = set(earlier, |seen| (seen.hash, &seen.name))?;
+        self.db.query(&statement, &[earlier, destination.into(), folder.into()]).await.map(drop)
     }
 
     /// Notes objects that were gone before they could be read, and returns how many of them had never been read.
@@ -80,16 +88,21 @@ impl Audit {
             return Ok(0);
         }
         let statement = format!(
-            "INSERT INTO filedge_missing (folder, name, noticed_at) SELECT DISTINCT $2, r.name, {} FROM {}
-             WHERE NOT EXISTS (SELECT 1 FROM filedge_sightings AS s WHERE s.folder = $2 AND s.name = r.name)
+            "INSERT INTO filedge_missing (folder, name, noticed_at) SELECT $2, r.name, {} FROM {} WHERE {}
              ON CONFLICT (folder, name) DO UPDATE SET noticed_at = excluded.noticed_at RETURNING 1",
             self.sql.now(),
             self.sql.set("name text"),
+            never_sighted("$2", "r.name"),
         );
         Ok(self.db.query(&statement, &[named(names)?, folder.into()]).await?.len() as u64)
     }
 }
 
+/// A predicate on an object. Unlike NOT EXISTS, it probes the index and keeps the rows in their order.
+pub(crate) fn never_sighted(folder: &str, name: &str) -> String {
+    format!("(SELECT 1 FROM filedge_sightings AS s WHERE s.folder = {folder} AND s.name = {name} LIMIT 1) IS NULL")
+}
+
 fn named(names: &[&str]) -> Result<filedge_sql::Value> {
-    set(&names.iter().map(|name| Named { name }).collect::<Vec<_>>())
+    set(&names.iter().map(|name| Named { name }).collect::<Vec<_>>(), |named| named.name)
 }

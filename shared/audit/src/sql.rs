@@ -1,13 +1,24 @@
 //! The few pieces of SQL that the two databases spell differently.
 
+use std::io;
 use std::time::Duration;
 
 use filedge_base::{Error, Result};
 use filedge_sql::{Dialect, Value};
 use serde::Serialize;
+use serde_json::ser::{CharEscape, CompactFormatter, Formatter, Serializer};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Sql(pub Dialect);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Join {
+    Inner,
+    Left,
+}
+
+/// The file `f` that a row of the set `r` names, in destination `$2`.
+pub(crate) const FILE_OF_SET: &str = "f.content_hash = r.hash AND f.destination = $2";
 
 impl Sql {
     pub fn now(self) -> &'static str {
@@ -37,6 +48,37 @@ impl Sql {
         }
     }
 
+    /// Joins the one row of `table AS alias` that `key` names, by an index probe for each row on the left.
+    ///
+    /// Left to itself, a planner whose statistics predate a new folder compares every row with every other.
+    pub fn probe(self, join: Join, table: &str, alias: &str, key: &str) -> String {
+        match (self.0, join) {
+            (Dialect::Sqlite, Join::Inner) => format!("CROSS JOIN {table} AS {alias} ON {key}"),
+            (Dialect::Sqlite, Join::Left) => format!("LEFT JOIN {table} AS {alias} ON {key}"),
+            (Dialect::Postgres, _) => {
+                let join = if join == Join::Left { "LEFT JOIN" } else { "JOIN" };
+                format!("{join} LATERAL (SELECT * FROM {table} AS {alias} WHERE {key} LIMIT 1) AS {alias} ON true")
+            }
+        }
+    }
+
+    /// An UPDATE of the files `f` that meet the condition.
+    pub fn update_where(self, condition: &str, assignments: &str) -> String {
+        let locked = if self.0 == Dialect::Postgres { "ORDER BY f.content_hash FOR UPDATE" } else { "" };
+        update_chosen(&format!("SELECT f.id FROM etl_file_audit AS f WHERE {condition} {locked}"), assignments)
+    }
+
+    /// An UPDATE of those files of destination `$2` that the set `$1` names by `hash` and that meet the condition.
+    pub fn update_set(self, columns: &str, condition: &str, assignments: &str) -> String {
+        // `IS TRUE` keeps planners off the index on `state`, whose statistics say "almost no rows".
+        let key = format!("{FILE_OF_SET} AND ({condition}) IS TRUE");
+        let files = match self.0 {
+            Dialect::Postgres => format!(", LATERAL (SELECT id FROM etl_file_audit AS f WHERE {key} FOR UPDATE) AS f"),
+            Dialect::Sqlite => self.probe(Join::Inner, "etl_file_audit", "f", &key),
+        };
+        update_chosen(&format!("SELECT f.id, r.* FROM {} {files}", self.set(columns)), assignments)
+    }
+
     /// A predicate that is true when the table exists.
     pub fn has_table(self, name: &str) -> String {
         match self.0 {
@@ -46,9 +88,38 @@ impl Sql {
     }
 }
 
+/// `chosen` locks its files in hash order, so that rivals with overlapping sets wait and never deadlock. The
+/// assignments see its columns as `r`.
+fn update_chosen(chosen: &str, assignments: &str) -> String {
+    format!(
+        "WITH chosen AS MATERIALIZED ({chosen})
+         UPDATE etl_file_audit AS f SET {assignments} FROM chosen AS r WHERE f.id = r.id"
+    )
+}
+
 /// Many rows as one parameter, so that one statement handles them all.
-pub(crate) fn set(rows: &[impl Serialize]) -> Result<Value> {
-    serde_json::to_string(rows).map(Value::Text).map_err(|error| Error::internal(error.to_string()))
+///
+/// They go in key order, so that rivals lock them in the same order, and the first of several with one key counts.
+pub(crate) fn set<'a, T: Serialize, K: Ord>(rows: &'a [T], key: impl Fn(&'a T) -> K) -> Result<Value> {
+    let mut rows: Vec<_> = rows.iter().collect();
+    rows.sort_by_key(|row| key(row));
+    rows.dedup_by_key(|row| key(row));
+    let mut json = Vec::new();
+    let written = rows.serialize(&mut Serializer::with_formatter(&mut json, WithoutNul));
+    written.map_err(|error| Error::internal(error.to_string()))?;
+    String::from_utf8(json).map(Value::Text).map_err(|error| Error::internal(error.to_string()))
+}
+
+/// Writes NUL as a [`Value`] made from text does.
+struct WithoutNul;
+
+impl Formatter for WithoutNul {
+    fn write_char_escape<W: ?Sized + io::Write>(&mut self, out: &mut W, escape: CharEscape) -> io::Result<()> {
+        match escape {
+            CharEscape::AsciiControl(0) => out.write_all(Value::IN_PLACE_OF_NUL.as_bytes()),
+            other => CompactFormatter.write_char_escape(out, other),
+        }
+    }
 }
 
 pub(crate) fn milliseconds(duration: Duration) -> Value {

@@ -7,6 +7,7 @@ use filedge_base::Result;
 use filedge_sql::Row;
 use serde::Serialize;
 
+use crate::sightings::never_sighted;
 use crate::{Audit, PartitionState};
 
 const FILES_SHOWN: usize = 10;
@@ -123,11 +124,12 @@ impl Audit {
             |state| format!("(SELECT count(*) FROM etl_file_audit WHERE state <> 'COMMITTED' AND state = '{state}')");
         let statement = format!(
             "SELECT {}, {}, {}, CAST(sum(file_count) AS BIGINT), CAST(sum(row_count) AS BIGINT),
-                 CAST(sum(quarantined_row_count) AS BIGINT), (SELECT count(*) FROM filedge_missing)
+                 CAST(sum(quarantined_row_count) AS BIGINT), (SELECT count(*) FROM filedge_missing AS m WHERE {})
              FROM filedge_totals",
             unfinished("PENDING"),
             unfinished("PROCESSING"),
             unfinished("FAILED"),
+            never_sighted("m.folder", "m.name"),
         );
         for mut row in self.rows(&statement).await? {
             (status.pending, status.processing, status.failed) = (row.count()?, row.count()?, row.count()?);

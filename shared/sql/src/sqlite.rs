@@ -1,6 +1,8 @@
 //! An embedded SQLite file, used from async code.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -25,6 +27,8 @@ pub struct File {
     path: PathBuf,
     clock: Clock,
     resting: Mutex<Option<Connection>>,
+    /// The inode that the path named when the last connection was opened.
+    opened: AtomicU64,
 }
 
 impl File {
@@ -34,7 +38,13 @@ impl File {
         let path = path.and_then(|path| std::path::absolute(path).ok()).ok_or_else(|| {
             Error::config(format!("{role}: write sqlite:///relative/file.db or sqlite:////absolute/file.db"))
         })?;
-        Ok(Self { role, path, clock: Arc::new(|| SystemTime::now().into()), resting: Mutex::default() })
+        Ok(Self {
+            role,
+            path,
+            clock: Arc::new(|| SystemTime::now().into()),
+            resting: Mutex::default(),
+            opened: AtomicU64::default(),
+        })
     }
 
     /// Replaces the system's clock, for a simulation.
@@ -50,7 +60,14 @@ impl File {
     /// A connection for the caller alone. Dropping it rolls back; `release` keeps it for the next caller.
     pub fn connection(&self) -> Result<Connection> {
         let resting = self.resting.lock().unwrap_or_else(PoisonError::into_inner).take();
-        resting.filter(|_| self.path.exists()).map_or_else(|| self.open().map_err(|error| self.explain(&error)), Ok)
+        // A warm function must not go on reading a file that has been deleted or replaced.
+        let inode = || self.path.metadata().map(|file| file.ino()).ok();
+        if let Some(connection) = resting.filter(|_| inode() == Some(self.opened.load(Ordering::Relaxed))) {
+            return Ok(connection);
+        }
+        let connection = self.open().map_err(|error| self.explain(&error))?;
+        self.opened.store(inode().unwrap_or_default(), Ordering::Relaxed);
+        Ok(connection)
     }
 
     pub fn release(&self, connection: Connection) {

@@ -11,6 +11,11 @@ pub enum Value {
     Time(DateTime<Utc>),
 }
 
+impl Value {
+    /// PostgreSQL's text holds no NUL, and one odd name must not fail a whole statement.
+    pub const IN_PLACE_OF_NUL: &str = "\u{fffd}";
+}
+
 impl From<i64> for Value {
     fn from(number: i64) -> Self {
         Self::Integer(number)
@@ -31,13 +36,13 @@ impl From<bool> for Value {
 
 impl From<&str> for Value {
     fn from(text: &str) -> Self {
-        Self::Text(text.to_owned())
+        Self::Text(text.replace('\0', Self::IN_PLACE_OF_NUL))
     }
 }
 
 impl From<String> for Value {
     fn from(text: String) -> Self {
-        Self::Text(text)
+        text.as_str().into()
     }
 }
 

@@ -49,8 +49,11 @@ impl Database for Pool {
     async fn migrate(&self, script: &str) -> Result<()> {
         let connection = self.connection().await?;
         // One message is one transaction, and the server finishes it even if this process is paused.
-        let locked =
-            format!("SET LOCAL lock_timeout = '60s'; SELECT pg_advisory_xact_lock({MIGRATION_LOCK}); {script}");
+        // An advisory lock does not refresh the session's cache of the catalog, but locking a table after it does.
+        let locked = format!(
+            "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '60s';
+             SELECT pg_advisory_xact_lock({MIGRATION_LOCK}); SELECT FROM pg_catalog.pg_class LIMIT 0; {script}"
+        );
         connection.batch_execute(&locked).await.map_err(|error| connection.explain(&error))?;
         connection.release();
         Ok(())
