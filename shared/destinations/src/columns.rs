@@ -5,7 +5,7 @@ use arrow_array::types::{Date32Type, Float64Type, Int64Type, TimestampMicrosecon
 use arrow_array::{Array, BooleanArray, Date32Array, Float64Array, Int64Array, RecordBatch};
 use arrow_array::{StringArray, TimestampMicrosecondArray};
 use arrow_schema::DataType;
-use filedge_base::{Error, ErrorKind, Result, excerpt};
+use filedge_base::{Error, ErrorKind, Result, excerpt, printable};
 use filedge_config::{ColumnType, Pipeline};
 use filedge_sql::quoted;
 
@@ -40,26 +40,32 @@ pub(crate) struct Found {
 }
 
 /// How each written column is stored, as `accept` says, or else every way in which the table differs.
+///
+/// `is_named` says whether the database takes a column's name, as found, and a `dest` for the same name.
 pub(crate) fn compare<Storage>(
     pipeline: &Pipeline,
     found: &[Found],
     type_name: fn(ColumnType) -> &'static str,
     accept: fn(ColumnType, &str) -> Option<Storage>,
+    is_named: fn(&str, &str) -> bool,
 ) -> Result<Vec<Storage>> {
     let mut storage = Vec::new();
     let mut differences = Vec::new();
     for (name, kind) in written(pipeline) {
         let wanted = type_name(kind);
-        match found.iter().find(|column| column.name == name).map(|column| &column.type_name) {
+        match found.iter().find(|column| is_named(&column.name, name)).map(|column| &column.type_name) {
             None => differences.push(format!("column {} ({wanted}) is missing", excerpt(name))),
             Some(actual) => match accept(kind, actual) {
                 Some(accepted) => storage.push(accepted),
-                None => differences.push(format!("column {} is {actual}, not {wanted}", excerpt(name))),
+                None => {
+                    let actual = if actual.is_empty() { "untyped".into() } else { printable(actual) };
+                    differences.push(format!("column {} is {actual}, not {wanted}", excerpt(name)));
+                }
             },
         }
     }
     for column in found.iter().filter(|column| column.needs_value) {
-        if written(pipeline).all(|(name, _)| name != column.name) {
+        if written(pipeline).all(|(name, _)| !is_named(&column.name, name)) {
             differences.push(format!("column {} is NOT NULL and the pipeline does not fill it", excerpt(&column.name)));
         }
     }

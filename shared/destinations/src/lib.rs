@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
-use filedge_base::{ContentHash, Error, Result, Secrets};
+use filedge_base::{ContentHash, Error, ErrorKind, Result, Secrets};
 use filedge_config::{Connector, Pipeline};
+use filedge_sql::Database;
 
 const ROLE: &str = "destination";
 /// The layout of `_filedge_receipts` and `_filedge_tables`.
@@ -69,7 +70,7 @@ pub trait Destination: Send + Sync {
 
 #[async_trait]
 pub trait Table: Send + Sync {
-    /// How many loads can make progress at once.
+    /// How many loads can make progress at once. While that many are open, the other calls may wait for one to end.
     fn max_writers(&self) -> usize;
 
     /// The receipts that exist for these hashes.
@@ -94,6 +95,7 @@ pub struct Plan {
 
 #[async_trait]
 pub trait Load: Send {
+    /// After an error the load is good only for dropping.
     async fn write(&mut self, file: &ContentHash, rows: &RecordBatch) -> Result<(), LoadError>;
 
     /// Inserts the receipts and commits. `AlreadyExists` if another worker's receipt is there, and then nothing is
@@ -115,12 +117,19 @@ impl From<Error> for LoadError {
     }
 }
 
-fn refuse_newer_receipts(version: u64) -> Result<()> {
-    if version <= RECEIPTS_VERSION {
-        return Ok(());
+fn already_loaded() -> LoadError {
+    Error::new(ErrorKind::AlreadyExists, "another worker has loaded one of these files").into()
+}
+
+/// Whether `registry` lists the table. All tables share the receipts, so a newer format for any of them is refused.
+async fn is_registered(db: &dyn Database, registry: &str, table: &str) -> Result<bool> {
+    let statement = format!("SELECT max(format_version), count(CASE WHEN table_name = $1 THEN 1 END) FROM {registry}");
+    let Some(mut row) = db.query(&statement, &[table.into()]).await?.pop() else { return Ok(false) };
+    match row.count()? {
+        ..=RECEIPTS_VERSION => row.flag(),
+        version => Err(Error::refused(format!(
+            "the destination's receipts have format version {version}, and this program knows versions up to \
+             {RECEIPTS_VERSION}; upgrade filedge"
+        ))),
     }
-    Err(Error::refused(format!(
-        "the destination's receipts have format version {version}, and this program knows versions up to \
-         {RECEIPTS_VERSION}; upgrade filedge"
-    )))
 }

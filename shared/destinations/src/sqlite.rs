@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
 use chrono::{DateTime, NaiveDate, SecondsFormat, Utc};
-use filedge_base::{ContentHash, Error, ErrorKind, Result, excerpt, printable};
+use filedge_base::{ContentHash, Error, Result, excerpt, printable};
 use filedge_config::{ColumnType, Pipeline};
 use filedge_sql::sqlite::{File, blocking, time_text};
 use filedge_sql::{Database, quoted};
@@ -36,43 +36,50 @@ impl Sqlite {
             found.push(Found { name: row.text()?, type_name: row.text()?, needs_value: row.flag()? });
         }
         if !found.is_empty() {
-            columns::compare(&self.pipeline, &found, type_name, accept)?;
+            columns::compare(&self.pipeline, &found, type_name, accept, str::eq_ignore_ascii_case)?;
         }
         Ok(!found.is_empty())
     }
 
     async fn is_registered(&self) -> Result<bool> {
-        let has_receipts = "SELECT 1 FROM sqlite_master WHERE name = '_filedge_receipts'";
-        if self.file.query(has_receipts, &[]).await?.is_empty() {
-            return Ok(false);
-        }
-        let statement = "SELECT format_version FROM _filedge_tables WHERE table_name = $1";
-        match self.file.query(statement, &[self.name.as_str().into()]).await?.pop() {
-            Some(mut row) => crate::refuse_newer_receipts(row.count()?).map(|()| true),
-            None => Ok(false),
-        }
+        let exists = async |table: &str| {
+            self.file
+                .query("SELECT 1 FROM sqlite_master WHERE name = $1", &[table.into()])
+                .await
+                .map(|rows| !rows.is_empty())
+        };
+        Ok(exists("_filedge_tables").await?
+            && crate::is_registered(&*self.file, "_filedge_tables", &self.name).await?
+            && exists("_filedge_receipts").await?)
     }
 
     fn create_what_is_missing(&self, connection: &mut Connection) -> rusqlite::Result<()> {
         let (name, table) = (self.name.as_str(), quoted(&self.name));
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        transaction.execute_batch(
+            "CREATE TABLE IF NOT EXISTS _filedge_tables (
+                 table_name TEXT PRIMARY KEY COLLATE NOCASE, format_version INTEGER NOT NULL)",
+        )?;
         if !transaction.table_exists(None, "_filedge_receipts")? {
             transaction.execute_batch(
                 "CREATE TABLE _filedge_receipts (
                      table_name TEXT NOT NULL COLLATE NOCASE, content_hash TEXT NOT NULL, generation INTEGER NOT NULL,
                      row_count INTEGER NOT NULL, quarantined_row_count INTEGER NOT NULL,
                      loaded_at TEXT NOT NULL, PRIMARY KEY (table_name, content_hash)) WITHOUT ROWID;
-                 CREATE TABLE IF NOT EXISTS _filedge_tables (
-                     table_name TEXT PRIMARY KEY COLLATE NOCASE, format_version INTEGER NOT NULL);
                  DELETE FROM _filedge_tables",
             )?;
         }
         if !transaction.table_exists(None, name)? {
+            // A table that was renamed keeps its index's name.
+            let mut index = format!("{name}{HASH_COLUMN}_idx");
+            while transaction.prepare("SELECT 1 FROM sqlite_master WHERE name = ? COLLATE NOCASE")?.exists([&index])? {
+                index.push('1');
+            }
             transaction.execute_batch(&format!(
                 "CREATE TABLE {table} (_id INTEGER PRIMARY KEY, {});
-                 CREATE INDEX IF NOT EXISTS {} ON {table} ({HASH_COLUMN})",
+                 CREATE INDEX {} ON {table} ({HASH_COLUMN})",
                 columns::definitions(&self.pipeline, type_name),
-                quoted(&format!("{name}{HASH_COLUMN}_idx")),
+                quoted(&index),
             ))?;
             transaction.execute("DELETE FROM _filedge_receipts WHERE table_name = ?", [name])?;
         }
@@ -97,7 +104,8 @@ impl Destination for Sqlite {
     }
 
     async fn prepare(&self) -> Result<Arc<dyn Table>> {
-        if !(self.has_table().await? && self.is_registered().await?) {
+        let (is_registered, has_table) = (self.is_registered().await?, self.has_table().await?);
+        if !(is_registered && has_table) {
             self.file.with(|connection| self.create_what_is_missing(connection)).await?;
             self.has_table().await?;
         }
@@ -178,12 +186,7 @@ impl InsertLoad {
                 })?;
                 statement.raw_bind_parameter(index + 1, value).map_err(explain)?;
             }
-            statement.raw_execute().map_err(|error| match error.sqlite_error_code() {
-                Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig | ErrorCode::TypeMismatch) => {
-                    refusal(format!("the table refused the row: {}", printable(&error.to_string())))
-                }
-                _ => explain(error),
-            })?;
+            statement.raw_execute().map_err(|error| blame(&self.table.file, &error, Some(self.rows_written)))?;
             self.rows_written += 1;
         }
         Ok(())
@@ -206,13 +209,23 @@ impl Load for InsertLoad {
                     insert.execute((&name, receipt.hash.to_string(), counts[0], counts[1], counts[2]))
                 });
             if inserted.map_err(|error| file.explain(&error))? == 0 {
-                return Err(Error::new(ErrorKind::AlreadyExists, "another worker has loaded one of these files").into());
+                return Err(crate::already_loaded());
             }
         }
         let committed = file.when_unlocked(&mut connection, |connection| connection.execute_batch("COMMIT")).await;
-        committed.map_err(|error| file.explain(&error))?;
+        committed.map_err(|error| blame(&file, &error, None))?;
         file.release(connection);
         Ok(())
+    }
+}
+
+fn blame(file: &File, error: &rusqlite::Error, row: Option<u64>) -> LoadError {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig | ErrorCode::TypeMismatch) => {
+            let message = format!("the table refused the row: {}", printable(&error.to_string()));
+            LoadError { error: Error::bad_file(message), row }
+        }
+        _ => file.explain(error).into(),
     }
 }
 
@@ -251,5 +264,7 @@ fn accept(kind: ColumnType, declared: &str) -> Option<()> {
         ColumnType::Float => &["REAL", "FLOA", "DOUB"],
     };
     let declared = declared.to_uppercase();
-    spellings.iter().any(|spelling| declared.contains(spelling)).then_some(())
+    // INT anywhere in the name decides the affinity.
+    let is_overruled = declared.contains("INT") && !spellings.contains(&"INT");
+    (spellings.iter().any(|spelling| declared.contains(spelling)) && !is_overruled).then_some(())
 }

@@ -1,7 +1,7 @@
 //! Record batches in COPY's binary format.
 //!
 //! The stream carries no types, and PostgreSQL would read eight bytes of one type as another without complaint. So
-//! each column is encoded for the type that the catalog reports.
+//! each column is encoded for the type that the catalog reports inside the load's own transaction.
 
 use arrow_array::RecordBatch;
 use bytes::BufMut;
@@ -29,12 +29,15 @@ pub(super) enum Storage {
 impl Storage {
     pub fn accept(kind: ColumnType, type_name: &str) -> Option<Self> {
         match (kind, type_name) {
-            (ColumnType::String, "text" | "character varying")
+            (ColumnType::String, "text")
             | (ColumnType::Integer, "bigint")
             | (ColumnType::Float, "double precision")
             | (ColumnType::Boolean, "boolean")
             | (ColumnType::Date, "date")
-            | (ColumnType::Timestamp, "timestamp with time zone") => Some(Self::Native),
+            | (ColumnType::Timestamp, "timestamp with time zone" | "timestamp(6) with time zone") => Some(Self::Native),
+            (ColumnType::String, _) if type_name.starts_with("character varying") && !type_name.ends_with(']') => {
+                Some(Self::Native)
+            }
             (ColumnType::Integer, "integer") => Some(Self::Integer32),
             (ColumnType::Integer, "smallint") => Some(Self::Integer16),
             _ => None,

@@ -9,20 +9,24 @@ use arrow_array::RecordBatch;
 use async_trait::async_trait;
 use bytes::Bytes;
 use chrono::Utc;
-use filedge_base::{ContentHash, Error, ErrorKind, Result, failpoint, printable};
+use filedge_base::{ContentHash, Error, Result, failpoint, printable};
 use filedge_sql::postgres::{Connection, literal};
 use futures::SinkExt;
-use tokio_postgres::CopyInSink;
+use tokio_postgres::{CopyInSink, SimpleQueryMessage};
 
-use super::Target;
-use super::copy::{Encoder, HEADER, TRAILER};
-use crate::columns::{HASH_COLUMN, written_list};
+use super::copy::{Encoder, HEADER, Storage, TRAILER};
+use super::{Target, schema};
+use crate::columns::{Found, HASH_COLUMN, written_list};
 use crate::{Load, LoadError, Plan, Receipt};
 
 const SEND_BYTES: usize = 128 << 10;
 const LOCK_TIMEOUT: &str = "30s";
 /// A worker that is merely busy must not be cut off by a short `stale_timeout_minutes`.
 const LEAST_PATIENCE: Duration = Duration::from_secs(60);
+
+/// The Audit DB says COMMITTED once the commit returns, so a commit that a crash could undo would lose its rows.
+const BE_DURABLE: &str =
+    "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'";
 
 pub(super) fn application_name(run_id: &str) -> String {
     format!("filedge {run_id}")
@@ -31,6 +35,7 @@ pub(super) fn application_name(run_id: &str) -> String {
 pub(super) struct CopyLoad {
     target: Arc<Target>,
     connection: Connection,
+    storage: Vec<Storage>,
     sink: Pin<Box<CopyInSink<Bytes>>>,
     encoder: Encoder,
     unsent: Vec<u8>,
@@ -42,9 +47,11 @@ impl CopyLoad {
         let table = target.names.rows();
         let mut opening = format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK_TIMEOUT}';
-             SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL application_name = {};",
+             SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL application_name = {};
+             {BE_DURABLE}; {}",
             plan.patience.max(LEAST_PATIENCE).as_millis().min(i32::MAX as u128),
             literal(&application_name(&plan.run_id)),
+            target.names.pin_columns(),
         );
         if !plan.replaces.is_empty() {
             let hashes: Vec<_> = plan.replaces.iter().map(|receipt| format!("'{}'", receipt.hash)).collect();
@@ -53,10 +60,19 @@ impl CopyLoad {
         let copy = format!("COPY {table} ({}) FROM STDIN (FORMAT binary)", written_list(&target.pipeline));
 
         let connection = target.pool.connection().await?;
-        connection.batch_execute(&opening).await.map_err(|error| connection.explain(&error))?;
+        let answers = connection.simple_query(&opening).await.map_err(|error| connection.explain(&error))?;
+        let storage = schema::storage(&target.pipeline, &answers.iter().filter_map(found_column).collect::<Vec<_>>())?;
         let sink = Box::pin(connection.copy_in(&copy).await.map_err(|error| connection.explain(&error))?);
         let encoder = Encoder { ingested_at: Utc::now().timestamp_micros(), rows_encoded: 0 };
-        Ok(Self { target, connection, sink, encoder, unsent: HEADER.to_vec(), replaces: plan.replaces.clone() })
+        Ok(Self {
+            target,
+            connection,
+            storage,
+            sink,
+            encoder,
+            unsent: HEADER.to_vec(),
+            replaces: plan.replaces.clone(),
+        })
     }
 
     async fn send(&mut self) -> Result<(), LoadError> {
@@ -80,20 +96,22 @@ impl CopyLoad {
         let mut sorted = receipts.to_vec();
         sorted.sort_by_key(|receipt| receipt.hash);
         let values = |r: &Receipt| format!("({name},'{}',{},{},{})", r.hash, r.generation, r.rows, r.quarantined_rows);
-        let _ = write!(
-            closing,
-            "INSERT INTO {table} (table_name, content_hash, generation, row_count, quarantined_row_count) VALUES {};
-             COMMIT",
-            sorted.iter().map(values).collect::<Vec<_>>().join(",")
-        );
-        closing
+        if !sorted.is_empty() {
+            let _ = write!(
+                closing,
+                "INSERT INTO {table} (table_name, content_hash, generation, row_count, quarantined_row_count)
+                 VALUES {};",
+                sorted.iter().map(values).collect::<Vec<_>>().join(",")
+            );
+        }
+        closing + "COMMIT"
     }
 
     fn blame(&self, error: &tokio_postgres::Error) -> LoadError {
         let Some(reported) = error.as_db_error() else { return self.connection.explain(error).into() };
         let code = reported.code().code();
         if reported.table() == Some("_filedge_receipts") && code == "23505" {
-            return Error::new(ErrorKind::AlreadyExists, "another worker has loaded one of these files").into();
+            return crate::already_loaded();
         }
         // Bad data, a broken constraint, or a value too large to index.
         if !["22", "23", "54"].iter().any(|class| code.starts_with(class)) {
@@ -104,6 +122,12 @@ impl CopyLoad {
         let message = format!("{column}the table refused the row: {} (SQLSTATE {code})", printable(reported.message()));
         LoadError { error: Error::bad_file(message), row }
     }
+}
+
+fn found_column(answer: &SimpleQueryMessage) -> Option<Found> {
+    let SimpleQueryMessage::Row(row) = answer else { return None };
+    let text = |index| row.try_get(index).ok().flatten();
+    Some(Found { name: text(0)?.to_owned(), type_name: text(1)?.to_owned(), needs_value: text(2)? == "t" })
 }
 
 /// Reads `COPY orders, line 7, column note`, which a server in another language words differently.
@@ -117,7 +141,7 @@ fn position(context: &str) -> (Option<u64>, Option<&str>) {
 #[async_trait]
 impl Load for CopyLoad {
     async fn write(&mut self, file: &ContentHash, rows: &RecordBatch) -> Result<(), LoadError> {
-        self.encoder.encode(&self.target.pipeline.columns, &self.target.storage, file, rows, &mut self.unsent)?;
+        self.encoder.encode(&self.target.pipeline.columns, &self.storage, file, rows, &mut self.unsent)?;
         if self.unsent.len() >= SEND_BYTES {
             self.send().await?;
             failpoint("load-mid-copy");

@@ -33,18 +33,17 @@ impl Postgres {
 impl Destination for Postgres {
     async fn survey(&self) -> Result<Survey> {
         let catalog = Catalog::read(&self.pool, &self.pipeline).await?;
-        Ok(Survey { identity: catalog.identity(), table_exists: catalog.storage.is_some() })
+        Ok(Survey { identity: catalog.identity(), table_exists: catalog.has_table })
     }
 
     async fn prepare(&self) -> Result<Arc<dyn Table>> {
         let mut catalog = Catalog::read(&self.pool, &self.pipeline).await?;
-        if catalog.storage.is_none() || !catalog.is_registered(&self.pool).await? {
+        if !(catalog.is_registered(&self.pool).await? && catalog.has_table) {
             self.pool.migrate(&catalog.creation_script(&self.pipeline)).await?;
             catalog = Catalog::read(&self.pool, &self.pipeline).await?;
         }
-        let storage = catalog.storage.ok_or_else(|| Error::unavailable("the table was dropped as it was created"))?;
         let (pipeline, pool) = (self.pipeline.clone(), self.pool.clone());
-        Ok(Arc::new(ReadyTable(Arc::new(Target { pipeline, pool, names: catalog.names, storage }))))
+        Ok(Arc::new(ReadyTable(Arc::new(Target { pipeline, pool, names: catalog.names }))))
     }
 
     async fn check(&self) -> Result<()> {
@@ -61,7 +60,6 @@ struct Target {
     pipeline: Arc<Pipeline>,
     pool: Pool,
     names: Names,
-    storage: Vec<copy::Storage>,
 }
 
 struct ReadyTable(Arc<Target>);

@@ -1,37 +1,47 @@
 //! Finding the table in the catalog, and creating it with its receipts.
 
-use filedge_base::{ContentHash, Error, Result};
+use filedge_base::{Error, Result, printable};
 use filedge_config::{ColumnType, Pipeline};
 use filedge_sql::postgres::{Pool, literal};
 use filedge_sql::{Database, quoted};
 
 use super::copy::Storage;
+use crate::RECEIPTS_VERSION;
 use crate::columns::{self, Found, HASH_COLUMN};
-use crate::{RECEIPTS_VERSION, refuse_newer_receipts};
 
 const MAX_IDENTIFIER_BYTES: usize = 63;
 
-/// One row per column, or one with no column if the table does not exist.
-const CATALOG: &str = "
+/// What [`Found`] holds, from `pg_attribute AS a`.
+const COLUMN: &str =
+    "a.attname::text, format_type(a.atttypid, a.atttypmod), a.attnotnull AND NOT a.atthasdef AND a.attidentity = ''";
+const IS_IN_USE: &str = "a.attnum > 0 AND NOT a.attisdropped";
+
+/// Where the table is or would be, and why this role could not load it.
+const PLACE: &str = "
     WITH target AS (
         SELECT c.oid, coalesce(n.nspname::text, $1, current_schema()::text) AS schema_name
         FROM (SELECT to_regclass($2) AS oid) AS wanted
         LEFT JOIN pg_class AS c ON c.oid = wanted.oid LEFT JOIN pg_namespace AS n ON n.oid = c.relnamespace
     ), place AS (
         SELECT *, to_regnamespace(quote_ident(schema_name)) AS schema_oid,
-               to_regclass(quote_ident(schema_name) || '._filedge_receipts') AS receipts FROM target
+               to_regclass(quote_ident(schema_name) || '._filedge_receipts') AS receipts,
+               to_regclass(quote_ident(schema_name) || '._filedge_tables') AS registry,
+               (SELECT pg_get_serial_sequence($2, '_id') FROM pg_attribute
+                WHERE attrelid = target.oid AND attname = '_id' AND attidentity = '') AS sequence
+        FROM target
     )
-    SELECT current_database()::text, schema_name, receipts IS NOT NULL,
+    SELECT current_database()::text, schema_name, receipts IS NOT NULL, registry IS NOT NULL,
            CASE WHEN current_setting('transaction_read_only') = 'on' THEN 'the database is read-only'
                 WHEN NOT has_table_privilege(oid, 'INSERT') THEN 'this role may not insert into the table'
-                WHEN NOT has_table_privilege(receipts, 'INSERT') THEN 'this role may not insert into _filedge_receipts'
-                WHEN oid IS NOT NULL AND receipts IS NOT NULL THEN NULL
+                WHEN NOT has_sequence_privilege(sequence, 'USAGE, UPDATE')
+                    THEN 'this role may not use the sequence ' || sequence
+                WHEN NOT (has_table_privilege(receipts, 'INSERT') AND has_table_privilege(receipts, 'SELECT'))
+                    THEN 'this role needs SELECT and INSERT on _filedge_receipts'
+                WHEN oid IS NOT NULL AND receipts IS NOT NULL AND registry IS NOT NULL THEN NULL
                 WHEN NOT coalesce(has_schema_privilege(schema_oid, 'CREATE'),
                                   has_database_privilege(current_database(), 'CREATE'))
                     THEN 'this role may not create tables in the schema'
-           END,
-           a.attname::text, format_type(a.atttypid, NULL), a.attnotnull AND NOT a.atthasdef AND a.attidentity = ''
-    FROM place LEFT JOIN pg_attribute AS a ON a.attrelid = place.oid AND a.attnum > 0 AND NOT a.attisdropped";
+           END";
 
 /// Unquoted, with the search path resolved.
 pub(super) struct Names {
@@ -57,22 +67,28 @@ impl Names {
         format!("{}.{}", quoted(&self.schema), quoted(name))
     }
 
-    /// PostgreSQL cuts a long name short, which could make two tables' indexes collide.
-    fn hash_index(&self) -> String {
-        let name = format!("{}{HASH_COLUMN}_idx", self.table);
-        if name.len() <= MAX_IDENTIFIER_BYTES {
-            return quoted(&name);
-        }
-        let kept = &self.table[..self.table.floor_char_boundary(40)];
-        quoted(&format!("{kept}_{}_idx", ContentHash::of(self.table.as_bytes()).short()))
+    /// Statements that keep the table's columns as they are until the transaction ends, and list them.
+    pub fn pin_columns(&self) -> String {
+        let rows = self.rows();
+        format!(
+            "LOCK TABLE ONLY {rows} IN ROW EXCLUSIVE MODE;
+             SELECT {COLUMN} FROM pg_attribute AS a WHERE a.attrelid = {}::regclass AND {IS_IN_USE};",
+            literal(&rows)
+        )
     }
+}
+
+/// How each written column is stored, or else how the table differs from the pipeline.
+pub(super) fn storage(pipeline: &Pipeline, found: &[Found]) -> Result<Vec<Storage>> {
+    let is_named = |found: &str, dest: &str| found == &dest[..dest.floor_char_boundary(MAX_IDENTIFIER_BYTES)];
+    columns::compare(pipeline, found, type_name, Storage::accept, is_named)
 }
 
 pub(super) struct Catalog {
     pub names: Names,
-    /// `None` if the table does not exist.
-    pub storage: Option<Vec<Storage>>,
+    pub has_table: bool,
     has_receipts: bool,
+    has_registry: bool,
     /// Why this role could not load.
     pub obstacle: Option<String>,
 }
@@ -81,7 +97,11 @@ impl Catalog {
     pub async fn read(pool: &Pool, pipeline: &Pipeline) -> Result<Self> {
         let table = &pipeline.dest_table;
         let spelling: Vec<_> = table.schema.iter().chain([&table.name]).map(|part| quoted(part)).collect();
-        let rows = pool.query(CATALOG, &[table.schema.as_deref().into(), spelling.join(".").into()]).await?;
+        // One row per column, or one with no column if the table does not exist.
+        let statement = format!(
+            "{PLACE}, {COLUMN} FROM place LEFT JOIN pg_attribute AS a ON a.attrelid = place.oid AND {IS_IN_USE}"
+        );
+        let rows = pool.query(&statement, &[table.schema.as_deref().into(), spelling.join(".").into()]).await?;
 
         let mut catalog = None;
         let mut found = Vec::new();
@@ -91,16 +111,18 @@ impl Catalog {
                 Error::config("the destination's search_path holds no schema; write dest_table as schema.table")
             })?;
             let names = Names { database, schema, table: table.name.clone() };
-            let has_receipts = row.flag()?;
-            let obstacle = row.optional_text()?.map(|reason| format!("cannot load {}: {reason}", names.rows()));
-            catalog = Some(Self { names, storage: None, has_receipts, obstacle });
+            let (has_receipts, has_registry) = (row.flag()?, row.flag()?);
+            let obstacle =
+                row.optional_text()?.map(|reason| printable(&format!("cannot load {}: {reason}", names.rows())).into());
+            catalog = Some(Self { names, has_table: false, has_receipts, has_registry, obstacle });
             if let Some(name) = row.optional_text()? {
                 found.push(Found { name, type_name: row.text()?, needs_value: row.flag()? });
             }
         }
         let mut catalog = catalog.ok_or_else(|| Error::internal("the catalog query returned no row"))?;
         if !found.is_empty() {
-            catalog.storage = Some(columns::compare(pipeline, &found, type_name, Storage::accept)?);
+            storage(pipeline, &found)?;
+            catalog.has_table = true;
         }
         Ok(catalog)
     }
@@ -112,14 +134,8 @@ impl Catalog {
 
     /// Whether the table's receipts have been set up.
     pub async fn is_registered(&self, pool: &Pool) -> Result<bool> {
-        if !self.has_receipts {
-            return Ok(false);
-        }
-        let statement = format!("SELECT format_version FROM {} WHERE table_name = $1", self.names.registry());
-        match pool.query(&statement, &[self.names.table.as_str().into()]).await?.pop() {
-            Some(mut row) => refuse_newer_receipts(row.count()?).map(|()| true),
-            None => Ok(false),
-        }
+        let Self { names, has_registry, has_receipts, .. } = self;
+        Ok(*has_registry && crate::is_registered(pool, &names.registry(), &names.table).await? && *has_receipts)
     }
 
     /// Decides afresh what is missing, since it runs under a lock that a rival may have held first.
@@ -128,20 +144,27 @@ impl Catalog {
         let (rows, receipts, registry) = (names.rows(), names.receipts(), names.registry());
         let (schema, name) = (quoted(&names.schema), literal(&names.table));
         let is_missing = |table: &str| format!("to_regclass({}) IS NULL", literal(table));
+        // PostgreSQL picks the name if ours is too long, or was kept by a table that has since been renamed.
+        let index = format!("{}{HASH_COLUMN}_idx", names.table);
+        let is_index_free =
+            if index.len() <= MAX_IDENTIFIER_BYTES { is_missing(&names.qualified(&index)) } else { "false".into() };
         let body = format!(
             "BEGIN
             IF to_regnamespace({}) IS NULL THEN CREATE SCHEMA {schema}; END IF;
+            IF {} THEN
+                CREATE TABLE {registry} (table_name TEXT PRIMARY KEY, format_version INTEGER NOT NULL);
+            END IF;
             IF {} THEN
                 CREATE TABLE {receipts} (
                     table_name TEXT COLLATE \"C\" NOT NULL, content_hash TEXT COLLATE \"C\" NOT NULL,
                     generation BIGINT NOT NULL, row_count BIGINT NOT NULL, quarantined_row_count BIGINT NOT NULL,
                     loaded_at TIMESTAMPTZ NOT NULL DEFAULT now(), PRIMARY KEY (table_name, content_hash));
-                CREATE TABLE IF NOT EXISTS {registry} (table_name TEXT PRIMARY KEY, format_version INTEGER NOT NULL);
                 DELETE FROM {registry};
             END IF;
             IF {} THEN
                 CREATE TABLE {rows} (_id BIGSERIAL PRIMARY KEY, {});
-                CREATE INDEX IF NOT EXISTS {} ON {rows} ({HASH_COLUMN});
+                IF {is_index_free} THEN CREATE INDEX {} ON {rows} ({HASH_COLUMN});
+                ELSE CREATE INDEX ON {rows} ({HASH_COLUMN}); END IF;
                 DELETE FROM {receipts} WHERE table_name = {name};
             END IF;
             INSERT INTO {registry} VALUES ({name}, {RECEIPTS_VERSION}) ON CONFLICT DO NOTHING;
@@ -151,10 +174,11 @@ impl Catalog {
             END IF;
             END",
             literal(&schema),
+            is_missing(&registry),
             is_missing(&receipts),
             is_missing(&rows),
             columns::definitions(pipeline, type_name),
-            names.hash_index(),
+            quoted(&index),
         );
         format!("DO {}", literal(&body))
     }
