@@ -1,7 +1,10 @@
 //! Every integration test, in one binary to keep link time low. `make test` runs it beside the servers that it needs.
 
+mod audit;
+mod backend;
 mod cli;
 mod compact;
+mod destinations;
 mod functions;
 mod harness;
 mod store;

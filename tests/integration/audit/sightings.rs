@@ -1,0 +1,113 @@
+//! What the Audit DB remembers about objects, and the names that it must keep intact.
+
+use filedge_audit::Interruption;
+
+use super::*;
+
+conformance! {
+    a_sighting_leads_to_its_file
+    a_new_sighting_replaces_the_last
+    only_content_that_never_loaded_is_superseded
+    an_object_is_missing_until_it_is_read
+    odd_text_is_kept_as_written
+    a_nul_character_stops_nothing
+}
+
+async fn a_sighting_leads_to_its_file(db: &dyn Backend) {
+    let audit = prepared(db).await;
+    let large = Sighting { size: 5 << 40, ..sighting("claimed") };
+    audit.record_sightings(TABLE, FOLDER, &[large.clone(), sighting("only seen")]).await.unwrap();
+    claim_new(&audit, &run("1"), &["claimed"]).await;
+    claim_new(&audit, &Claimant { destination: "other".into(), ..run("1") }, &["only seen"]).await;
+
+    let mut found = audit.sightings(TABLE, FOLDER, &["only seen", "never seen", "claimed"]).await.unwrap();
+    found.sort_by(|a, b| a.0.name.cmp(&b.0.name));
+    let found: Vec<_> = found.into_iter().map(|(seen, file)| (seen, file.map(|file| file.state))).collect();
+    assert_eq!(found, [(large, Some(FileState::Held)), (sighting("only seen"), None)]);
+    assert!(audit.sightings("other", FOLDER, &["claimed"]).await.unwrap().is_empty());
+    assert!(audit.sightings(TABLE, "s3://landing/other/", &["claimed"]).await.unwrap().is_empty());
+}
+
+async fn a_new_sighting_replaces_the_last(db: &dyn Backend) {
+    let audit = prepared(db).await;
+    let overwritten = Sighting { name: "a".into(), version: "v2".into(), size: 0, hash: hash("new bytes") };
+    audit.record_sightings(TABLE, FOLDER, &[sighting("a")]).await.unwrap();
+    audit.record_sightings(TABLE, FOLDER, &[overwritten.clone(), overwritten.clone()]).await.unwrap();
+    let found = audit.sightings(TABLE, FOLDER, &["a"]).await.unwrap();
+    assert_eq!(found.into_iter().map(|(seen, _)| seen).collect::<Vec<_>>(), [overwritten]);
+}
+
+async fn only_content_that_never_loaded_is_superseded(db: &dyn Backend) {
+    use FileState::{Committed, Failed, Held, Superseded};
+    let (audit, by, dead) = (prepared(db).await, run("1"), run("dead"));
+    claim_new(&audit, &by, &["pending", "failed", "done", "failed elsewhere"]).await;
+    audit.mark_committed(&by, &[committed("done", 1)]).await.unwrap();
+    audit.mark_failed(&by, &[failure("failed", "line 1"), failure("failed elsewhere", "line 1")]).await.unwrap();
+    audit.release_claims(&by, Interruption::Blameless).await.unwrap();
+    claim_new(&audit, &by, &["held"]).await;
+    claim_new(&audit, &dead, &["abandoned"]).await;
+    abandon(&audit, &dead, "abandoned").await;
+
+    let copy_of = |name| Sighting { name: "a copy".into(), ..sighting(name) };
+    let mut earlier = vec![copy_of("failed elsewhere"), copy_of("failed")];
+    earlier.extend(["pending", "failed", "abandoned", "done", "held"].map(sighting));
+    audit.supersede(TABLE, FOLDER, &earlier).await.unwrap();
+    audit.supersede(TABLE, "s3://landing/other/", &[sighting("failed elsewhere")]).await.unwrap();
+    for (name, state) in [
+        ("pending", Superseded),
+        ("failed", Superseded),
+        ("abandoned", Superseded),
+        ("done", Committed),
+        ("held", Held),
+        ("failed elsewhere", Failed),
+    ] {
+        assert_eq!(record(&audit, name).await.state, state, "{name}");
+    }
+    let unfinished = audit.unfinished_files(TABLE, FOLDER).await.unwrap();
+    assert_eq!(unfinished.iter().map(|file| &*file.name).collect::<Vec<_>>(), ["failed elsewhere", "held"]);
+    let status = audit.status().await.unwrap();
+    assert_eq!((status.pending, status.processing, status.failed), (0, 1, 1));
+    assert_eq!(claim_known(&audit, &by, &["failed"]).await.len(), 1, "the bytes may come back");
+}
+
+async fn an_object_is_missing_until_it_is_read(db: &dyn Backend) {
+    let audit = prepared(db).await;
+    audit.record_sightings(TABLE, FOLDER, &[sighting("read")]).await.unwrap();
+    for _ in 0..2 {
+        assert_eq!(audit.record_missing(FOLDER, &["gone", "read", "late", "gone"]).await.unwrap(), 2);
+        assert_eq!(audit.status().await.unwrap().missing_files, 2);
+    }
+    audit.record_sightings(TABLE, FOLDER, &[sighting("late")]).await.unwrap();
+    assert_eq!(audit.status().await.unwrap().missing_files, 1);
+}
+
+async fn odd_text_is_kept_as_written(db: &dyn Backend) {
+    let audit = prepared(db).await;
+    let long = "長".repeat(200);
+    let odd = ["it's \"so\"", r"a\b\u0000", "\t\r\n\u{1b}\u{7f}", "é", "e\u{301}", "É", "🦆\u{2028}", &long];
+    for text in odd.into_iter().chain(["$1 %_ ?", "007", "1e3", "null", "{\"a\": [1]}", " "]) {
+        let by = Claimant { run_id: text.into(), destination: text.into(), folder: text.into() };
+        let seen = Sighting { version: text.into(), ..sighting(text) };
+        assert_eq!(audit.record_missing(text, &[text]).await.unwrap(), 1);
+        audit.record_sightings(text, text, std::slice::from_ref(&seen)).await.unwrap();
+        claim_new(&audit, &by, &[text]).await;
+        audit.mark_failed(&by, &[failure(text, text)]).await.unwrap();
+
+        let (found, file) = audit.sightings(text, text, &[text]).await.unwrap().pop().unwrap();
+        let file = file.unwrap();
+        assert_eq!(found, seen);
+        assert_eq!([file.folder, file.name, file.run_id.unwrap(), file.error.unwrap()], [text; 4]);
+        audit.ask(Ask { pipeline: text, ..LANDED }, &[partition(text)]).await.unwrap();
+        assert_eq!(audit.due_partitions(text, Stage::Compact).await.unwrap()[0].prefix, text);
+    }
+}
+
+/// An event can name a key with `%00`, and PostgreSQL holds no such text.
+async fn a_nul_character_stops_nothing(db: &dyn Backend) {
+    let (audit, by) = (prepared(db).await, run("1"));
+    assert_eq!(audit.record_missing("in\0/", &["a\0b"]).await.unwrap(), 1);
+    assert_eq!(db.sql("SELECT folder, name FROM filedge_missing").await, ["in\u{fffd}/|a\u{fffd}b"]);
+    claim_new(&audit, &by, &["a"]).await;
+    audit.mark_failed(&by, &[failure("a", "found \0")]).await.unwrap();
+    assert_eq!(record(&audit, "a").await.error.unwrap(), "found \u{fffd}");
+}

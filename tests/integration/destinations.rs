@@ -1,0 +1,140 @@
+//! Destinations: one conformance suite for all of them, and what is particular to each.
+//!
+//! A destination joins by implementing [`Warehouse`] and adding a line to `conformance!`. One that lacks a feature,
+//! such as constraints, keeps those cases out with a list of its own.
+
+/// Runs each case, an `async fn(&dyn Warehouse)`, on every destination.
+macro_rules! conformance {
+    ($($case:ident)+) => {
+        $crate::backend::run_on!(on_postgres: Postgres, $($case)+);
+        $crate::backend::run_on!(on_sqlite: Sqlite, $($case)+);
+    };
+}
+
+mod postgres;
+mod receipts;
+mod sqlite;
+mod tables;
+mod values;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow_array::{ArrayRef, Int64Array, RecordBatch};
+use async_trait::async_trait;
+use filedge_base::{ContentHash, ErrorKind, NoSecrets};
+use filedge_config::{ColumnType, Pipeline};
+use filedge_destinations::{Destination, Load, LoadError, Plan, Receipt, Table};
+use serde_json::{Value, json};
+
+use crate::backend::{Backend, assert_fails};
+
+/// What the suite must know of a destination's own SQL.
+#[async_trait]
+trait Warehouse: Backend {
+    /// The pipeline's `connector:` block.
+    fn connector(&self) -> Value;
+
+    /// The type of a new column of this kind.
+    fn type_name(&self, kind: ColumnType) -> &'static str;
+
+    /// A `dest_table` as a query spells it.
+    fn table(&self, dest_table: &str) -> String;
+
+    /// `name|type`, with ` NOT NULL` where that applies, for each column in order.
+    async fn columns(&self, dest_table: &str) -> Vec<String>;
+
+    /// `index|column` for each index but the primary key.
+    async fn indexes(&self, dest_table: &str) -> Vec<String>;
+
+    /// A column of `orders`, in `_id` order, as the decoder would have typed it.
+    async fn read(&self, column: &str, kind: ColumnType) -> ArrayRef;
+}
+
+/// `columns` holds each name and type.
+fn pipeline(connector: Value, table: &str, columns: &[(&str, &str)]) -> filedge_base::Result<Arc<Pipeline>> {
+    let column = |(name, kind): &(&str, &str)| json!({"source": name, "dest": name, "type": kind, "required": false});
+    let columns: Vec<_> = columns.iter().map(column).collect();
+    let text = json!({"format": "ndjson", "dest_table": table, "connector": connector, "columns": columns});
+    Pipeline::parse(&text.to_string(), "test.yaml", &|_| None).map(Arc::new)
+}
+
+fn open(connector: Value, table: &str, columns: &[(&str, &str)]) -> Arc<dyn Destination> {
+    filedge_destinations::open(&pipeline(connector, table, columns).unwrap(), Arc::new(NoSecrets)).unwrap()
+}
+
+/// Most cases load one integer column.
+const ID: &[(&str, &str)] = &[("id", "integer")];
+
+fn orders(db: &dyn Warehouse) -> Arc<dyn Destination> {
+    open(db.connector(), "orders", ID)
+}
+
+async fn ready(db: &dyn Warehouse) -> Arc<dyn Table> {
+    orders(db).prepare().await.unwrap()
+}
+
+/// Creates `orders` as its user would, with these columns before the two that every load fills.
+async fn create_by_hand(db: &dyn Warehouse, columns: &str) {
+    let (text, time) = (db.type_name(ColumnType::String), db.type_name(ColumnType::Timestamp));
+    db.sql(&format!("CREATE TABLE orders ({columns}, _source_file_hash {text}, _ingested_at {time})")).await;
+}
+
+fn batch(columns: impl IntoIterator<Item = ArrayRef>) -> RecordBatch {
+    RecordBatch::try_from_iter(columns.into_iter().enumerate().map(|(index, array)| (index.to_string(), array)))
+        .unwrap()
+}
+
+fn ids(ids: impl IntoIterator<Item = i64>) -> RecordBatch {
+    batch([Arc::new(Int64Array::from_iter_values(ids)) as ArrayRef])
+}
+
+fn receipt(file: &str, rows: usize) -> Receipt {
+    Receipt { hash: ContentHash::of(file.as_bytes()), generation: 0, rows: rows as u64, quarantined_rows: 0 }
+}
+
+fn plan(run_id: &str) -> Plan {
+    Plan { run_id: run_id.into(), replaces: Vec::new(), patience: Duration::from_secs(600) }
+}
+
+/// Writes one file's rows, and leaves the load open.
+async fn written(table: &dyn Table, plan: &Plan, file: &str, rows: Range<i64>) -> Box<dyn Load> {
+    let mut load = table.begin(plan).await.unwrap();
+    load.write(&receipt(file, 0).hash, &ids(rows)).await.unwrap();
+    load
+}
+
+/// Loads the files in one transaction.
+async fn load(table: &dyn Table, files: &[(&str, RecordBatch)]) -> Result<(), LoadError> {
+    let receipts: Vec<_> = files.iter().map(|(file, rows)| receipt(file, rows.num_rows())).collect();
+    let mut load = table.begin(&plan("1")).await?;
+    for ((_, rows), receipt) in files.iter().zip(&receipts) {
+        load.write(&receipt.hash, rows).await?;
+    }
+    load.commit(&receipts).await
+}
+
+/// In the order of `files`.
+async fn receipts_of(table: &dyn Table, files: &[&str]) -> Vec<Receipt> {
+    let hashes: Vec<_> = files.iter().map(|file| receipt(file, 0).hash).collect();
+    let mut found = table.receipts(&hashes).await.unwrap();
+    found.sort_by_key(|receipt| hashes.iter().position(|hash| *hash == receipt.hash));
+    found
+}
+
+async fn loaded_ids(db: &dyn Warehouse) -> String {
+    db.sql("SELECT id FROM orders ORDER BY id").await.join(" ")
+}
+
+/// Returns the row that the error names.
+#[track_caller]
+fn assert_load_fails(result: Result<(), LoadError>, kind: ErrorKind, phrases: &[&str]) -> Option<u64> {
+    let row = result.as_ref().err().and_then(|failure| failure.row);
+    assert_fails(result.map_err(|failure| failure.error), kind, phrases);
+    row
+}
+
+fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
