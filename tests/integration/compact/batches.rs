@@ -166,13 +166,12 @@ async fn no_two_batches_have_the_same_bytes() {
 #[tokio::test]
 async fn under_a_deadline_batches_are_smaller_and_an_oversized_source_goes_last() {
     let site = Site::new();
-    site.write("in/a", large(1) + &large(2) + &large(3));
-    site.write("in/b", large(4));
-    site.write("in/c", large(5));
-    site.write("in/d", large(6));
+    for (name, kilobytes) in [("a", 1100), ("b", 400), ("c", 400), ("d", 400)] {
+        site.write(&format!("in/{name}"), format!(r#"{{"s":"{}"}}"#, name.repeat(kilobytes * 1000)));
+    }
     // The paused clock stands still while a thread is busy, so the work takes no time.
     tokio::time::pause();
-    let control = Control::default().with_deadline(Instant::now() + Duration::from_secs(10));
+    let control = Control::default().with_deadline(Instant::now() + Duration::from_secs(1));
     succeeded(site.attempt(local(), control).await);
     let sources: Vec<_> = (1..=3).map(|number| site.record(number)["sources"].clone()).collect();
     assert_eq!(sources, [json!(["b", "c"]), json!(["d"]), json!(["a"])]);

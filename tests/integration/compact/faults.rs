@@ -4,6 +4,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use filedge_base::ErrorKind::{AlreadyExists, Stopped, Unavailable};
+use filedge_tests::{Run, binary};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -49,6 +50,24 @@ async fn an_outage_from_any_write_onward_is_mended_by_the_next_run() {
             site.compact().await;
             assert_complete(&site, 1..=4);
         }
+    }
+}
+
+#[tokio::test]
+async fn a_kill_at_any_gap_is_mended_by_the_next_run() {
+    let gaps = ["mid-upload", "after-upload", "after-commit", "after-publish", "after-discard", "after-delete"];
+    let kills = gaps.into_iter().chain(["before-manifest"]).map(|gap| format!("compact-{gap}:kill"));
+    // The store's own writes: a batch, a record, and the manifest after two of each.
+    for kill in kills.chain([1, 2, 5].map(|nth| format!("store.mid_write:kill:{nth}"))) {
+        let site = two_batches(true);
+        site.write("out/.filedge/0000000001-orphan.tmp", rows([1]));
+        let mut command = binary("filedge");
+        command.current_dir(site.path("")).env("FILEDGE_FAILPOINT", kill);
+        command.args("compact --watched-dir in --output out --max-files 2 --delete-source".split(' '));
+        command.run().await.exits(137);
+        site.land([4]);
+        site.compact().await;
+        assert_complete(&site, 1..=4);
     }
 }
 

@@ -88,7 +88,7 @@ impl<'a> Compactor<'a> {
         self.sources.drain().for_each(drop);
         // A rival commits before it deletes, so the log must be read after the listing and the fetches.
         if !unlisted.is_empty() || !self.vanished.is_empty() {
-            self.control.guard(self.log.catch_up()).await?;
+            self.control.guard(self.log.refresh()).await?;
         }
         unlisted.retain(|name| !self.log.ledger.holds_name(name));
         for object in mem::take(&mut self.vanished) {
@@ -113,7 +113,7 @@ impl<'a> Compactor<'a> {
             }
             self.log.manifest.write(&**self.store).await?;
             // This write may have replaced a rival's longer one.
-            self.log.catch_up().await?;
+            self.log.refresh().await?;
         }
         Ok(())
     }
@@ -206,14 +206,12 @@ impl<'a> Compactor<'a> {
         let (number, gain) = (record.number, Gain::of(&record, &self.log.ledger));
         // A stop lets these few requests finish, so that it leaves no batch unpublished.
         let steps = async {
-            let has_won = self.log.commit(record).await?;
-            if has_won {
-                self.tally.commit(gain);
-            } else {
+            if !self.log.commit(record).await? {
                 info!(target: TARGET, event = "compact.overtaken", record = number);
-                self.log.catch_up().await?;
+                return self.log.refresh().await.map(|()| false);
             }
-            self.log.settle_tmps().await.map(|()| has_won)
+            self.tally.commit(gain);
+            self.log.settle_tmps().await.map(|()| true)
         };
         self.control.clean_up(steps).await
     }

@@ -29,6 +29,8 @@ pub struct Log<'a> {
     tmps: Vec<(u64, String)>,
     /// The records whose batches were seen under their final names.
     published: HashSet<u64>,
+    /// The last record with a batch, of those whose `.tmp` files were all dealt with.
+    pub last_batch: u64,
 }
 
 impl<'a> Log<'a> {
@@ -36,8 +38,15 @@ impl<'a> Log<'a> {
     pub async fn read(store: &'a dyn Store, job: &'a CompactJob) -> Result<Self> {
         let mut ledger = Ledger::new(job);
         let manifest = Manifest::read(store, &job.output, &mut ledger).await?;
-        let mut log =
-            Self { store, output: &job.output, ledger, manifest, tmps: Vec::new(), published: HashSet::new() };
+        let mut log = Self {
+            store,
+            output: &job.output,
+            ledger,
+            manifest,
+            tmps: Vec::new(),
+            published: HashSet::new(),
+            last_batch: 0,
+        };
         log.catch_up().await?;
         Ok(log)
     }
@@ -46,9 +55,15 @@ impl<'a> Log<'a> {
         self.ledger.last_record() + 1
     }
 
+    /// Reads and publishes what rivals have committed.
+    pub async fn refresh(&mut self) -> Result<()> {
+        self.catch_up().await?;
+        self.settle_tmps().await
+    }
+
     /// Reads new records until a listing shows no more. That listing began after every record was read, so it shows
     /// the `.tmp` of each one that is not yet published.
-    pub async fn catch_up(&mut self) -> Result<()> {
+    async fn catch_up(&mut self) -> Result<()> {
         let (store, output) = (self.store, self.output);
         let missing = |number| unusable(&record_uri(output, number), "is missing");
         loop {
@@ -73,7 +88,7 @@ impl<'a> Log<'a> {
         }
     }
 
-    /// Creates the next record. False if a rival's took its number, which calls for `catch_up`. After an error the
+    /// Creates the next record. False if a rival's took its number, which calls for `refresh`. After an error the
     /// record may exist, now or later, so its `.tmp` must stay.
     pub async fn commit(&mut self, mut record: Record) -> Result<bool> {
         let text = Bytes::from(record.encode()?);
@@ -129,6 +144,7 @@ impl<'a> Log<'a> {
             }
             failpoint("compact-after-publish");
         }
+        self.last_batch = self.ledger.last_batch();
         Ok(())
     }
 

@@ -81,7 +81,7 @@ pub(crate) struct Expectation<'a> {
 pub(crate) struct LogFacts {
     /// The number of the last record; zero if there is none.
     pub last_record: u64,
-    /// The number of the last record that has a batch.
+    /// The number of the last record that has a batch, and is known to be published.
     pub last_batch: u64,
     /// Sources that vanished, and told names that neither the listing nor the log holds.
     pub missing: Vec<String>,
@@ -167,8 +167,7 @@ async fn work(
     let compacted = compactor.compact(objects).await;
     let missing = compactor.conclude(unlisted.into_iter().collect()).await;
     let error = compacted.err().or(missing.as_ref().err().cloned());
-    let ledger = &compactor.log.ledger;
-    let (last_record, last_batch) = (ledger.last_record(), ledger.last_batch());
+    let (last_record, last_batch) = (compactor.log.ledger.last_record(), compactor.log.last_batch);
     let facts = LogFacts { last_record, last_batch, missing: missing.unwrap_or_default() };
     (Outcome { summary: compactor.tally.summary, error }, facts)
 }
