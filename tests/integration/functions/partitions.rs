@@ -93,6 +93,21 @@ async fn a_second_pass_adds_nothing_and_reads_no_data() {
 }
 
 #[tokio::test]
+async fn ten_thousand_objects_become_exactly_their_rows() {
+    let site = Deployment::start(&[BY_MARKER, COMPACTED]).await;
+    site.land(HOUR_0, 0..10_000).await;
+    let marker = site.land_marker(HOUR_0).await;
+    // Straight to the server: the proxy's connection for each request would take most of the time.
+    let env = [("FILEDGE_CONFIG", site.bucket.uri("pipelines/")), ("FILEDGE_AUDIT_DB_URL", site.db.url())];
+    let compact = Function::start(COMPACT, env).await;
+    for batches in [10, 0] {
+        assert_eq!(total(&compact.invoke(marker.clone()).await.unwrap(), "compact", "batches_written"), batches);
+        assert_eq!(total(&site.load_batches().await, "run", "committed"), batches);
+        site.assert_loaded(10_000).await;
+    }
+}
+
+#[tokio::test]
 async fn a_late_file_reopens_its_partition() {
     let site = Deployment::start(&[BY_MARKER, COMPACTED]).await;
     site.land(HOUR_0, 0..5).await;
