@@ -8,6 +8,7 @@ use filedge_audit::{Committed, Failure};
 use filedge_base::{ErrorKind, Result, failpoint};
 use filedge_destinations::{LoadError, Receipt};
 use filedge_store::Object;
+use futures::FutureExt;
 use tokio::time::sleep;
 
 use super::claim::by_hash;
@@ -79,7 +80,7 @@ impl Run {
                     }
                     ErrorKind::Unavailable => {
                         let wait = backoff.next().ok_or(error)?;
-                        self.control.guard(async { Ok(sleep(wait).await) }).await?;
+                        self.control.guard(sleep(wait).map(Ok)).await?;
                     }
                     _ => return Err(error),
                 },
