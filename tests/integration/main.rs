@@ -7,4 +7,5 @@ mod compact;
 mod destinations;
 mod functions;
 mod harness;
+mod simulation;
 mod store;

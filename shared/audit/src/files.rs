@@ -29,6 +29,7 @@ pub struct FileRecord {
     pub name: String,
     /// The run that claimed it last.
     pub run_id: Option<String>,
+    pub generation: u64,
     pub attempts: u64,
     pub deaths: u64,
     pub timeouts: u64,
@@ -42,7 +43,7 @@ impl FileRecord {
     pub(crate) fn columns(sql: Sql) -> String {
         format!(
             "f.state, f.lease_until >= {}, f.content_hash, coalesce(f.source_dir, ''), f.filename, f.run_id,
-             f.attempt_count, f.death_count, f.timeout_count, f.load_alone, f.row_count, f.error_message",
+             f.generation, f.attempt_count, f.death_count, f.timeout_count, f.load_alone, f.row_count, f.error_message",
             sql.now()
         )
     }
@@ -67,6 +68,7 @@ impl FileRecord {
             folder: row.text()?,
             name: row.text()?,
             run_id: row.optional_text()?,
+            generation: row.count()?,
             attempts: row.count()?,
             deaths: row.count()?,
             timeouts: row.count()?,
@@ -99,12 +101,11 @@ impl Audit {
         rows.into_iter().filter_map(|mut row| FileRecord::read(&mut row).transpose()).collect()
     }
 
-    /// The files last read from this folder that are waiting, claimed or failed.
+    /// The files last read from this folder that are not COMMITTED.
     pub async fn unfinished_files(&self, destination: &str, folder: &str) -> Result<Vec<FileRecord>> {
         let statement = format!(
             "SELECT {} FROM etl_file_audit AS f
-             WHERE f.state <> 'COMMITTED' AND f.state IN ('PENDING', 'PROCESSING', 'FAILED')
-               AND f.destination = $1 AND f.source_dir = $2 ORDER BY f.id",
+             WHERE f.state <> 'COMMITTED' AND f.destination = $1 AND f.source_dir = $2 ORDER BY f.id",
             FileRecord::columns(self.sql),
         );
         let rows = self.db.query(&statement, &[destination.into(), folder.into()]).await?;

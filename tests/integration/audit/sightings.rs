@@ -64,7 +64,9 @@ async fn only_content_that_never_loaded_is_superseded(db: &dyn Backend) {
         assert_eq!(record(&audit, name).await.state, state, "{name}");
     }
     let unfinished = audit.unfinished_files(TABLE, FOLDER).await.unwrap();
-    assert_eq!(unfinished.iter().map(|file| &*file.name).collect::<Vec<_>>(), ["failed elsewhere", "held"]);
+    let mut names: Vec<_> = unfinished.iter().filter(|file| file.state != Superseded).map(|file| &*file.name).collect();
+    names.sort_unstable();
+    assert_eq!((names, unfinished.len()), (vec!["failed elsewhere", "held"], 5));
     let status = audit.status().await.unwrap();
     assert_eq!((status.pending, status.processing, status.failed), (0, 1, 1));
     assert_eq!(claim_known(&audit, &by, &["failed"]).await.len(), 1, "the bytes may come back");

@@ -55,7 +55,7 @@ impl Run {
             if met_a_receipt && group.len() == size {
                 return Err(filedge_base::Error::unavailable("the table refused a receipt that it does not show"));
             }
-            let written = self.control.guard(async { Ok(self.write(&mut group).await) }).await?;
+            let written = self.control.guard(self.write(&mut group).map(Ok)).await?;
             let mut meets_a_receipt = false;
             match written {
                 Ok(receipts) => {
@@ -73,7 +73,7 @@ impl Run {
                     ErrorKind::AlreadyExists => meets_a_receipt = true,
                     ErrorKind::BadFile if group.len() > 1 => groups.push((group.split_off(group.len() / 2), false)),
                     ErrorKind::BadFile => {
-                        let line = self.control.guard(async { Ok(self.line_of(&group[0].file, row).await) }).await?;
+                        let line = self.control.guard(self.line_of(&group[0].file, row).map(Ok)).await?;
                         let separator = if error.to_string().starts_with("column ") { "," } else { ":" };
                         group[0]
                             .blame(line.map_or(error.to_string(), |line| format!("line {line}{separator} {error}")));

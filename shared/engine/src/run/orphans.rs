@@ -1,7 +1,10 @@
 //! Unfinished records whose object has been overwritten or deleted, which no listing leads to any more.
 
+use std::collections::HashMap;
+
 use filedge_audit::{Candidate, Failure, FileRecord, FileState, Sighting};
 use filedge_base::Result;
+use filedge_destinations::Receipt;
 
 use super::claim::by_hash;
 use super::commit::mark_of;
@@ -23,42 +26,53 @@ impl Run {
         if records.is_empty() {
             return Ok(());
         }
+        let hashes: Vec<_> = records.iter().map(|record| record.hash).collect();
+        let receipts = by_hash(self.table.receipts(&hashes).await?, |receipt| receipt.hash);
         let names: Vec<_> = records.iter().map(|record| record.name.as_str()).collect();
         let sightings = audit.sightings(&by.destination, &by.folder, &names).await?;
-        let sightings: std::collections::HashMap<_, _> =
-            sightings.iter().map(|(sighting, _)| (sighting.name.as_str(), sighting)).collect();
+        let sightings: HashMap<_, _> = sightings.iter().map(|(seen, _)| (seen.name.as_str(), seen)).collect();
+
         for record in &records {
+            let receipt = receipts.get(&record.hash).filter(|receipt| receipt.generation >= record.generation);
             let successor = sightings.get(record.name.as_str()).filter(|sighting| sighting.hash != record.hash);
-            // A bad file that was simply deleted stays a failure: its rows never arrived.
-            if record.state != FileState::Failed || successor.is_some() {
-                self.settle_orphan(record, successor.copied()).await?;
+            match (receipt, record.state, successor) {
+                // Its worker committed the rows and then died, or woke to commit them after it had lost the claim.
+                (Some(receipt), ..) => self.conclude(record, Some(receipt)).await?,
+                // A bad file that was simply deleted stays a failure: its rows never arrived.
+                (None, FileState::Superseded, _) | (None, FileState::Failed, None) => {}
+                (None, _, successor) => self.settle_if_gone(record, successor.copied()).await?,
             }
         }
         Ok(())
     }
 
-    async fn settle_orphan(&self, record: &FileRecord, successor: Option<&Sighting>) -> Result<()> {
-        let (audit, by) = (&self.loader.audit, &self.claimant);
+    /// The listing may be older than the record, so only the store can say that the file is gone.
+    async fn settle_if_gone(&self, record: &FileRecord, successor: Option<&Sighting>) -> Result<()> {
         let current = self.loader.store.head(&self.folder.join(&record.name)).await?;
-        let is_current = |sighting: &&Sighting| current.as_ref().is_none_or(|now| now.version == sighting.version);
-        let successor = successor.filter(is_current);
-        if current.is_some() && successor.is_none() {
-            return Ok(());
+        match successor.filter(|sighting| current.as_ref().is_none_or(|now| now.version == sighting.version)) {
+            Some(successor) => {
+                let earlier = Sighting { hash: record.hash, ..successor.clone() };
+                self.loader.audit.supersede(&self.claimant.destination, &self.claimant.folder, &[earlier]).await
+            }
+            None if current.is_none() => self.conclude(record, None).await,
+            None => Ok(()),
         }
+    }
 
-        // Its worker may have committed the rows and then died.
-        let receipt = by_hash(self.table.receipts(&[record.hash]).await?, |receipt| receipt.hash).remove(&record.hash);
-        if let (None, Some(successor)) = (receipt, successor) {
-            let earlier = Sighting { hash: record.hash, ..successor.clone() };
-            return audit.supersede(&by.destination, &by.folder, &[earlier]).await;
-        }
+    /// COMMITTED with a receipt, and FAILED with none.
+    async fn conclude(&self, record: &FileRecord, receipt: Option<&Receipt>) -> Result<()> {
+        let (audit, by) = (&self.loader.audit, &self.claimant);
         let candidate = Candidate { hash: record.hash, name: &record.name };
-        let Some(claim) = audit.claim_known(by, &[candidate], self.lease(), u64::MAX).await?.pop() else {
-            return Ok(());
-        };
-        match receipt.filter(|receipt| receipt.generation >= claim.generation) {
-            Some(receipt) => audit.mark_committed(by, &[mark_of(&receipt)]).await,
-            None => audit.mark_failed(by, &[Failure { hash: record.hash, error: DELETED.into(), attempts: 0 }]).await,
+        let claims = audit.claim_known(by, &[candidate], self.lease(), u64::MAX).await?;
+        match (claims.first(), receipt) {
+            (None, _) => Ok(()),
+            (Some(claim), Some(receipt)) if receipt.generation >= claim.generation => {
+                audit.mark_committed(by, &[mark_of(receipt)]).await
+            }
+            (Some(_), Some(_)) => audit.release_claims(by, filedge_audit::Interruption::Blameless).await,
+            (Some(_), None) => {
+                audit.mark_failed(by, &[Failure { hash: record.hash, error: DELETED.into(), attempts: 0 }]).await
+            }
         }
     }
 }

@@ -1,0 +1,115 @@
+//! The real Audit DB and the real destination, on SQLite, behind the gate.
+
+use std::sync::Arc;
+
+use arrow_array::RecordBatch;
+use async_trait::async_trait;
+use filedge_base::{ContentHash, Error, Result};
+use filedge_destinations::{Destination, Load, LoadError, Plan, Receipt, Survey, Table};
+use filedge_sql::{Database, Dialect, Row, Value};
+
+use super::faults::{Process, Sabotage};
+use super::world::World;
+
+pub struct FaultyAudit {
+    pub process: Arc<Process>,
+    pub world: Arc<World>,
+}
+
+#[async_trait]
+impl Database for FaultyAudit {
+    fn dialect(&self) -> Dialect {
+        Dialect::Sqlite
+    }
+
+    async fn query(&self, sql: &str, params: &[Value]) -> Result<Vec<Row>> {
+        let what: Vec<_> = sql.split_whitespace().take(8).collect();
+        let (world, sql, params) = (self.world.clone(), sql.to_owned(), params.to_vec());
+        let effect = async move {
+            let rows = world.audit_file.query(&sql, &params).await;
+            if sql.starts_with("UPDATE filedge_partitions") {
+                world.watch_partitions().await;
+            }
+            rows
+        };
+        self.process.call(what.join(" "), effect).await
+    }
+
+    async fn migrate(&self, script: &str) -> Result<()> {
+        let (world, script) = (self.world.clone(), script.to_owned());
+        self.process.call("migrate", async move { world.audit_file.migrate(&script).await }).await
+    }
+}
+
+pub struct Faulty<Real: ?Sized> {
+    pub process: Arc<Process>,
+    pub real: Arc<Real>,
+}
+
+#[async_trait]
+impl Destination for Faulty<dyn Destination> {
+    async fn survey(&self) -> Result<Survey> {
+        let real = self.real.clone();
+        self.process.call("survey", async move { real.survey().await }).await
+    }
+
+    async fn prepare(&self) -> Result<Arc<dyn Table>> {
+        let real = self.real.clone();
+        let real = self.process.call("prepare the table", async move { real.prepare().await }).await?;
+        Ok(Arc::new(Faulty { process: self.process.clone(), real }))
+    }
+
+    async fn check(&self) -> Result<()> {
+        self.real.check().await
+    }
+}
+
+#[async_trait]
+impl Table for Faulty<dyn Table> {
+    fn max_writers(&self) -> usize {
+        2
+    }
+
+    async fn receipts(&self, hashes: &[ContentHash]) -> Result<Vec<Receipt>> {
+        let (real, hashes) = (self.real.clone(), hashes.to_vec());
+        self.process.call("read receipts", async move { real.receipts(&hashes).await }).await
+    }
+
+    async fn begin(&self, plan: &Plan) -> Result<Box<dyn Load>> {
+        self.process.call("begin", async { Ok(()) }).await?;
+        let table = Faulty { process: self.process.clone(), real: self.real.clone() };
+        Ok(Box::new(DeferredLoad { table, plan: plan.clone(), writes: Vec::new() }))
+    }
+
+    async fn evict(&self, _run_id: &str) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Applies the whole transaction at its commit, so that loads overlap as they do in PostgreSQL.
+struct DeferredLoad {
+    table: Faulty<dyn Table>,
+    plan: Plan,
+    writes: Vec<(ContentHash, RecordBatch)>,
+}
+
+#[async_trait]
+impl Load for DeferredLoad {
+    async fn write(&mut self, file: &ContentHash, rows: &RecordBatch) -> Result<(), LoadError> {
+        self.writes.push((*file, rows.clone()));
+        Ok(self.table.process.call("write", async { Ok(()) }).await?)
+    }
+
+    async fn commit(self: Box<Self>, receipts: &[Receipt]) -> Result<(), LoadError> {
+        let Self { table: Faulty { process, real }, plan, writes } = *self;
+        let receipts = if process.chaos.sabotage == Sabotage::NoReceipts { Vec::new() } else { receipts.to_vec() };
+        let apply = async move {
+            let mut load = real.begin(&plan).await?;
+            for (file, rows) in &writes {
+                load.write(file, rows).await?;
+            }
+            load.commit(&receipts).await
+        };
+        process.call("commit", async { Ok::<_, Error>(apply.await) }).await?
+    }
+}

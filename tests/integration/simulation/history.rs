@@ -1,0 +1,251 @@
+//! What happens in one history: a stormy part, and then one calm retry.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use filedge_audit::{Audit, Stage};
+use filedge_base::{ErrorKind, Result};
+use filedge_destinations::Destination;
+use filedge_engine::{CompactJob, Control, Handoff, Loader, Queue, Report, Served, Worker, compact};
+use filedge_events::{Created, Trigger};
+use filedge_store::{Store, Uri};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use super::checks::{check_compaction, check_run, ensure};
+use super::databases::{Faulty, FaultyAudit};
+use super::faults::{Chaos, Process};
+use super::store::FaultyStore;
+use super::world::{World, landing, output};
+
+type Verdict<T = ()> = std::result::Result<T, String>;
+type Messages = Arc<Mutex<Vec<(Stage, Handoff)>>>;
+
+/// Few, so that names are often overwritten.
+const NAMES: usize = 9;
+
+pub async fn play(chaos: Arc<Chaos>) -> Verdict {
+    let world = World::new(chaos.clone()).await;
+    let messages = Messages::default();
+    for step in 0..10 + chaos.below(25) {
+        let partition = chaos.pick(world.partitions());
+        match chaos.below(100) {
+            // Enough files for several groups.
+            0 if world.setup.max_files > 3 => (0..70).for_each(|name| world.land(partition, NAMES + name)),
+            0..30 => (0..1 + chaos.below(3)).for_each(|_| world.land(partition, chaos.below(NAMES))),
+            30..40 => world.copy(chaos.below(NAMES)),
+            40..48 => world.mark_closed(partition),
+            _ => start(Actor::new(&world, &messages, format!("w{step}"), world.setup.faults_per_thousand), partition),
+        }
+        sleep(if chaos.percent(30) { chaos.wait() } else { Duration::from_millis(chaos.below(100) as u64) }).await;
+    }
+
+    chaos.tasks.close();
+    chaos.tasks.wait().await;
+    world.check_nothing_repeats().await?;
+    chaos.note("the faults stop");
+    world.partitions().iter().for_each(|partition| world.mark_closed(partition));
+    sleep(Duration::from_secs(60)).await;
+
+    let calm = Actor::new(&world, &messages, "calm".to_owned(), 0);
+    let retried = calm.do_everything().await;
+    world.check_table().await?;
+    retried?;
+    world.check_accounts().await?;
+    world.bucket.lock().unwrap().read.clear();
+    calm.do_everything().await?;
+    world.check_nothing_was_read()?;
+    world.check_table().await
+}
+
+/// Starts a worker, which may be given a deadline, be interrupted, or be killed.
+fn start(actor: Actor, partition: &'static str) {
+    let (world, chaos) = (actor.world.clone(), actor.world.chaos.clone());
+    let stage = if world.setup.compacts && chaos.percent(55) { Stage::Compact } else { Stage::Load };
+    let allowance = world.setup.has_functions.then(|| Duration::from_millis(chaos.pick(&[700, 1500, 4000, 60_000])));
+    let sigterm_after = chaos.percent(10).then(|| chaos.wait());
+    chaos.tasks.spawn(async move {
+        let cancel = CancellationToken::new();
+        let mut control = Control::default().with_cancellation(cancel.clone());
+        if let Some(allowance) = allowance {
+            control = control.with_deadline(Instant::now() + allowance);
+        }
+        let work = async {
+            match world.setup.has_functions {
+                true => actor.take_events(stage, &control).await,
+                false => actor.command(stage, partition, &control).await.map(drop),
+            }
+        };
+        let sigterm = async {
+            if let Some(wait) = sigterm_after {
+                sleep(wait).await;
+                cancel.cancel();
+            }
+            std::future::pending::<()>().await;
+        };
+        let verdict = tokio::select! {
+            biased;
+            () = actor.process.killed.cancelled() => Ok(()),
+            () = sigterm => Ok(()),
+            verdict = work => verdict,
+            () = sleep(allowance.unwrap_or_default()), if allowance.is_some() => Err("it outlived its deadline".into()),
+        };
+        if let Err(violation) = verdict {
+            world.model.lock().unwrap().violation.get_or_insert(format!("{}: {violation}", actor.process.name));
+        }
+    });
+}
+
+/// A worker's view of the world.
+struct Actor {
+    world: Arc<World>,
+    process: Arc<Process>,
+    messages: Messages,
+    store: Arc<dyn Store>,
+    audit: Audit,
+    destination: Arc<dyn Destination>,
+}
+
+impl Actor {
+    fn new(world: &Arc<World>, messages: &Messages, name: String, faults_per_thousand: usize) -> Self {
+        let process = Process::new(&world.chaos, name, faults_per_thousand);
+        Self {
+            store: Arc::new(FaultyStore { process: process.clone(), bucket: world.bucket.clone() }),
+            audit: Audit::over(Arc::new(FaultyAudit { process: process.clone(), world: world.clone() })),
+            destination: Arc::new(Faulty { process: process.clone(), real: world.destination.clone() }),
+            world: world.clone(),
+            messages: messages.clone(),
+            process,
+        }
+    }
+
+    /// One pass over every partition, with every event lost.
+    async fn do_everything(&self) -> Verdict {
+        let control = Control::default();
+        for stage in [Stage::Compact, Stage::Load].into_iter().skip(usize::from(!self.world.setup.compacts)) {
+            if self.world.setup.has_functions {
+                let report = self.invoke(stage, &[Trigger::Sweep], false, &control).await?;
+                let is_done = report.errors.is_empty() && report.partitions.iter().all(|entry| entry.result == "done");
+                ensure(is_done, || format!("a calm sweep left work: {report:?}"))?;
+                continue;
+            }
+            for partition in self.world.partitions() {
+                let is_done = self.command(stage, partition, &control).await?;
+                ensure(is_done, || format!("a calm {stage:?} left work in {partition}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `filedge compact` or `filedge run`. True if it left nothing undone.
+    async fn command(&self, stage: Stage, partition: &str, control: &Control) -> Verdict<bool> {
+        let (setup, pipeline) = (&self.world.setup, self.world.pipeline.clone());
+        self.world.chaos.note(format_args!("{} starts to {stage:?} {partition}", self.process.name));
+        let (error, left) = if stage == Stage::Compact {
+            let job = CompactJob {
+                source: landing(partition),
+                output: output(partition),
+                max_files: setup.max_files,
+                compress: setup.compresses,
+                delete_source: setup.deletes,
+                pipeline: Some(pipeline),
+            };
+            let outcome = compact(&self.store, &job, control).await;
+            check_compaction(&outcome.summary)?;
+            (outcome.error, outcome.summary.remaining)
+        } else {
+            let loader = Loader::new(self.store.clone(), self.audit.clone(), pipeline, self.destination.clone());
+            let outcome =
+                loader.run(&if setup.compacts { output(partition) } else { landing(partition) }, control).await;
+            check_run(&outcome.summary)?;
+            (outcome.error, outcome.summary.remaining + outcome.summary.held)
+        };
+        error.iter().try_for_each(check_error)?;
+        Ok(error.is_none() && left == 0)
+    }
+
+    /// One invocation. Any notification so far may come, again or for the first time, in any order.
+    async fn take_events(&self, stage: Stage, control: &Control) -> Verdict {
+        let (world, chaos) = (&self.world, &self.world.chaos);
+        let mut events = world.bucket.lock().unwrap().events.clone();
+        events.retain(|(uri, _)| !uri.as_str().contains("/.filedge/") || chaos.percent(10));
+        let recent = &events[events.len().saturating_sub(chaos.pick(&[3, 10, 1000]))..];
+        let count = if recent.is_empty() { 0 } else { chaos.below(8) };
+        let events: Vec<(Uri, u64)> = (0..count).map(|_| chaos.pick(recent)).collect();
+
+        let announce = |(uri, _): &(Uri, u64)| vec![Created { uri: uri.as_str().to_owned(), other_spelling: None }];
+        let mut triggers: Vec<_> = events.iter().map(announce).map(Trigger::Objects).collect();
+        match chaos.below(8) {
+            0 | 1 => triggers.push(Trigger::Sweep),
+            2 => triggers.push(Trigger::Prefix(landing(chaos.pick(world.partitions())).as_folder())),
+            _ => {}
+        }
+        let is_taken = |(target, _): &mut (Stage, Handoff)| *target == stage && chaos.percent(70);
+        let handoffs: Vec<_> = self.messages.lock().unwrap().extract_if(.., is_taken).collect();
+        triggers.extend(
+            handoffs.into_iter().map(|(_, Handoff { pipeline, prefix })| Trigger::Partition { pipeline, prefix }),
+        );
+
+        let report = self.invoke(stage, &triggers, world.setup.has_queue, control).await?;
+        if world.setup.compacts == (stage == Stage::Compact) {
+            let is_acknowledged = |index: usize| report.errors.iter().all(|failed| failed.trigger != index);
+            let mut model = world.model.lock().unwrap();
+            for (_, (uri, version)) in events.iter().enumerate().filter(|(index, _)| is_acknowledged(*index)) {
+                if let Some(landed) = model.latest.get_mut(uri).filter(|landed| landed.version == *version) {
+                    landed.is_told = true;
+                }
+            }
+        }
+        world.watch_partitions().await;
+        Ok(())
+    }
+
+    async fn invoke(&self, stage: Stage, triggers: &[Trigger], has_queue: bool, control: &Control) -> Verdict<Report> {
+        let (name, pipeline) = (&self.process.name, self.world.pipeline.clone());
+        self.world.chaos.note(format_args!("{name} starts to {stage:?} on {} triggers", triggers.len()));
+        let mut worker = Worker::new(self.store.clone(), self.audit.clone());
+        let served = match stage {
+            Stage::Compact => Served::for_compacting(pipeline),
+            Stage::Load => Served::for_loading(pipeline, self.destination.clone()),
+        };
+        worker.serve(served.unwrap()).unwrap();
+        if has_queue {
+            let (process, messages) = (self.process.clone(), self.messages.clone());
+            worker = worker.with_queue(Arc::new(FaultyQueue { process, messages, stage }));
+        }
+        let report = worker.handle(triggers, control).await;
+        for entry in &report.partitions {
+            self.world.chaos.note(format_args!("{name}: {} is {}, {:?}", entry.partition, entry.result, entry.state));
+            entry.run.iter().try_for_each(check_run)?;
+            entry.compact.iter().try_for_each(check_compaction)?;
+        }
+        report.errors.iter().try_for_each(|failed| check_error(&failed.error))?;
+        Ok(report)
+    }
+}
+
+/// No fault here needs a person, so no error may ask for one.
+fn check_error(error: &filedge_base::Error) -> Verdict {
+    let is_passing = matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Stopped | ErrorKind::Changed);
+    ensure(is_passing, || format!("an error of kind {:?}: {error}", error.kind()))
+}
+
+struct FaultyQueue {
+    process: Arc<Process>,
+    messages: Messages,
+    stage: Stage,
+}
+
+#[async_trait]
+impl Queue for FaultyQueue {
+    async fn send(&self, partitions: &[Handoff]) -> Result<()> {
+        let sent: Vec<_> = partitions.iter().map(|handoff| (self.stage, handoff.clone())).collect();
+        let messages = self.messages.clone();
+        let send = async move {
+            messages.lock().unwrap().extend(sent);
+            Ok(())
+        };
+        self.process.call("send", send).await
+    }
+}

@@ -1,0 +1,83 @@
+//! The real engine, run through seeded random histories on a virtual clock.
+//!
+//! Files land, are overwritten and are copied, while workers overlap and any of their calls may fail, hang or be their
+//! last. When the faults stop and the work is retried once, the table must equal the model.
+//!
+//! `SIMULATION_SEEDS=17` replays one history, and `SIMULATION_SEEDS=0..10000` runs a range.
+
+mod checks;
+mod databases;
+mod faults;
+mod history;
+mod store;
+mod world;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use faults::{Chaos, Sabotage};
+
+const USUAL_SEEDS: Range<u64> = 0..300;
+const TRACE_LINES_SHOWN: usize = 400;
+
+/// What went wrong, if anything, and every call that was made.
+fn simulate(seed: u64, sabotage: Sabotage) -> (Result<(), String>, Vec<String>) {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let chaos = runtime.block_on(async { Chaos::new(seed, sabotage) });
+    let verdict = catch_unwind(AssertUnwindSafe(|| runtime.block_on(history::play(chaos.clone()))));
+    (verdict.unwrap_or_else(|_| Err("it panicked".to_owned())), chaos.take_trace())
+}
+
+fn chosen_seeds() -> Range<u64> {
+    let Ok(setting) = std::env::var("SIMULATION_SEEDS") else { return USUAL_SEEDS };
+    let number = |text: &str| text.parse::<u64>().expect("SIMULATION_SEEDS is a number or a range such as 0..100");
+    match setting.split_once("..") {
+        Some((start, end)) => number(start)..number(end),
+        None => number(&setting)..number(&setting) + 1,
+    }
+}
+
+fn holds_for_seeds_with_parity(parity: u64) {
+    for seed in chosen_seeds().filter(|seed| seed % 2 == parity) {
+        if let (Err(violation), trace) = simulate(seed, Sabotage::None) {
+            let shown = if chosen_seeds().count() == 1 { trace.len() } else { TRACE_LINES_SHOWN.min(trace.len()) };
+            panic!(
+                "{}\n\nseed {seed}: {violation}\nreplay it with: SIMULATION_SEEDS={seed} make test FILTER=simulation",
+                trace[trace.len() - shown..].join("\n")
+            );
+        }
+    }
+}
+
+#[test]
+fn promises_hold_for_even_seeds() {
+    holds_for_seeds_with_parity(0);
+}
+
+#[test]
+fn promises_hold_for_odd_seeds() {
+    holds_for_seeds_with_parity(1);
+}
+
+#[test]
+fn a_seed_always_gives_the_same_history() {
+    for seed in 0..8 {
+        assert_eq!(simulate(seed, Sabotage::None), simulate(seed, Sabotage::None), "seed {seed}");
+    }
+}
+
+/// The first seed that shows a wrong table.
+fn first_to_catch(sabotage: Sabotage) -> Option<u64> {
+    let is_caught = |seed: &u64| simulate(*seed, sabotage).0.is_err_and(|violation| violation.starts_with("the table"));
+    USUAL_SEEDS.into_iter().find(is_caught).inspect(|seed| println!("{sabotage:?} is caught by seed {seed}"))
+}
+
+#[test]
+fn catches_loading_without_receipts() {
+    assert!(first_to_catch(Sabotage::NoReceipts).is_some());
+}
+
+#[test]
+fn catches_a_commit_that_is_not_create_only() {
+    assert!(first_to_catch(Sabotage::NoCreateOnly).is_some());
+}

@@ -1,0 +1,192 @@
+//! One history's bucket, databases and pipeline, and the producer that keeps the model.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use chrono::{DateTime, Utc};
+use filedge_audit::Audit;
+use filedge_base::NoSecrets;
+use filedge_config::Pipeline;
+use filedge_destinations::Destination;
+use filedge_sql::{Database, sqlite};
+use filedge_store::Uri;
+use tempfile::TempDir;
+
+use super::faults::Chaos;
+use super::store::Bucket;
+
+/// As a history starts, the first hour is over, the second is about to be, and the third has not begun.
+pub const PARTITIONS: [&str; 3] = ["dt=2026-05-24/hour=00", "dt=2026-05-24/hour=01", "dt=2026-05-24/hour=02"];
+const START: &str = "2026-05-24T01:59:30Z";
+pub const MARKER: &str = "_SUCCESS";
+/// The table's own constraint refuses this value.
+const REFUSED_VALUE: &str = "refused";
+
+#[derive(Debug)]
+pub struct Setup {
+    /// Functions on events, or else the CLI's commands on folders.
+    pub has_functions: bool,
+    pub has_queue: bool,
+    pub compacts: bool,
+    pub deletes: bool,
+    pub compresses: bool,
+    pub max_files: usize,
+    pub partitions: usize,
+    pub close: &'static str,
+    pub faults_per_thousand: usize,
+}
+
+/// The bytes of one distinct file. No two share a row.
+#[derive(Clone)]
+pub struct Content {
+    pub bytes: Bytes,
+    pub ids: Vec<u64>,
+    pub is_bad: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Landed {
+    pub content: usize,
+    pub version: u64,
+    /// A function has acknowledged an event for this version.
+    pub is_told: bool,
+}
+
+#[derive(Default)]
+pub struct Model {
+    pub contents: Vec<Content>,
+    /// What the producer last wrote under each name.
+    pub latest: BTreeMap<Uri, Landed>,
+    pub violation: Option<String>,
+}
+
+pub struct World {
+    pub chaos: Arc<Chaos>,
+    pub setup: Setup,
+    pub pipeline: Arc<Pipeline>,
+    pub bucket: Arc<Mutex<Bucket>>,
+    pub model: Mutex<Model>,
+    pub audit_file: Arc<sqlite::File>,
+    pub destination: Arc<dyn Destination>,
+    pub table_file: sqlite::File,
+    _folder: TempDir,
+}
+
+impl World {
+    pub async fn new(chaos: Arc<Chaos>) -> Arc<Self> {
+        let compacts = chaos.percent(60);
+        let setup = Setup {
+            has_functions: chaos.percent(50),
+            has_queue: chaos.percent(50),
+            compacts,
+            deletes: compacts && chaos.percent(50),
+            compresses: chaos.percent(30),
+            max_files: chaos.pick(&[1, 2, 3, 1000]),
+            partitions: 1 + chaos.below(PARTITIONS.len()),
+            close: chaos.pick(&["", "", "close: {marker: _SUCCESS}", "close: {marker: _SUCCESS, after_minutes: 0}"]),
+            faults_per_thousand: chaos.pick(&[0, 15, 40, 100]),
+        };
+        chaos.note(format_args!("{setup:?}"));
+
+        // Memory-backed where possible, since SQLite syncs each commit.
+        let folder = TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap();
+        let url = |name: &str| format!("sqlite:///{}/{name}.db", folder.path().display());
+        let pipeline = Arc::new(Pipeline::parse(&pipeline_text(&setup, &url("table")), "pipeline", &|_| None).unwrap());
+        let (start, clock) = (START.parse::<DateTime<Utc>>().unwrap(), chaos.clone());
+        let audit_file = sqlite::File::new("audit", &url("audit")).unwrap().with_clock(move || start + clock.elapsed());
+        let table_file = sqlite::File::new("table", &url("table")).unwrap();
+        let table = format!(
+            "CREATE TABLE t (_id INTEGER PRIMARY KEY, id INTEGER, note TEXT CHECK (note <> '{REFUSED_VALUE}'),
+                             _source_file_hash TEXT NOT NULL, _ingested_at TEXT NOT NULL)"
+        );
+        table_file.migrate(&table).await.unwrap();
+        Arc::new(Self {
+            destination: filedge_destinations::open(&pipeline, Arc::new(NoSecrets)).unwrap(),
+            audit_file: Arc::new(audit_file),
+            bucket: Arc::default(),
+            model: Mutex::default(),
+            _folder: folder,
+            chaos,
+            setup,
+            pipeline,
+            table_file,
+        })
+    }
+
+    /// With no faults and no delay.
+    pub fn audit(&self) -> Audit {
+        Audit::over(self.audit_file.clone())
+    }
+
+    pub fn partitions(&self) -> &'static [&'static str] {
+        &PARTITIONS[..self.setup.partitions]
+    }
+
+    /// Writes a new file, under a name that may be in use.
+    pub fn land(&self, partition: &str, name: usize) {
+        let mut model = self.model.lock().unwrap();
+        let number = model.contents.len();
+        let ids: Vec<_> = (0..self.chaos.pick(&[1, 1, 2, 3])).map(|row| number as u64 * 10 + row).collect();
+        let mut text: String = ids.iter().map(|id| format!("{{\"id\":{id}}}\n")).collect();
+        let is_bad = self.chaos.percent(8);
+        if is_bad {
+            // The compactor cannot know of the table's constraint, so there a refused row would fail its whole batch.
+            let refused = format!(r#"{{"id":0,"note":"{REFUSED_VALUE}"}}"#);
+            let faults = [r#"{"id":"#, r#"{"id":"seven"}"#, &refused];
+            writeln!(text, "{}", self.chaos.pick(&faults[..if self.setup.compacts { 2 } else { 3 }])).unwrap();
+        }
+        model.contents.push(Content { bytes: text.into(), ids, is_bad });
+        self.write(&mut model, landing(partition).join(&format!("f{name}.ndjson")), number);
+    }
+
+    /// Writes a file's bytes again, under its own name or another.
+    pub fn copy(&self, name: usize) {
+        let mut model = self.model.lock().unwrap();
+        let Some((from, landed)) = model.latest.iter().nth(self.chaos.below(model.latest.len() + 1)) else { return };
+        // Each compacted folder has a log of its own, so only a direct load tells a copy from another partition.
+        let folder = if self.setup.compacts { from.split().0 } else { landing(self.chaos.pick(self.partitions())) };
+        let (to, content) = (folder.join(&format!("f{name}.ndjson")), landed.content);
+        self.write(&mut model, to, content);
+    }
+
+    pub fn mark_closed(&self, partition: &str) {
+        self.chaos.note(format_args!("the marker lands in {partition}"));
+        self.bucket.lock().unwrap().write(&landing(partition).join(MARKER), Bytes::new());
+    }
+
+    fn write(&self, model: &mut Model, uri: Uri, content: usize) {
+        let Content { bytes, is_bad, .. } = &model.contents[content];
+        self.chaos.note(format_args!("file {content}{} lands as {uri}", if *is_bad { " (bad)" } else { "" }));
+        let version = self.bucket.lock().unwrap().write(&uri, bytes.clone());
+        model.latest.insert(uri, Landed { content, version, is_told: false });
+    }
+}
+
+pub fn landing(partition: &str) -> Uri {
+    Uri::parse("s3://bucket/in").unwrap().join(partition)
+}
+
+pub fn output(partition: &str) -> Uri {
+    Uri::parse("s3://bucket/out").unwrap().join(partition)
+}
+
+fn pipeline_text(setup: &Setup, url: &str) -> String {
+    let Setup { deletes, compresses, max_files, close, .. } = setup;
+    let options = format!("max_files: {max_files}, compress: {compresses}, delete_source: {deletes}");
+    let compact = if setup.compacts { format!("compact: {{output: 's3://bucket/out', {options}}}") } else { "".into() };
+    format!(
+        "format: ndjson
+dest_table: t
+connector: {{type: sqlite, url: '{url}'}}
+stale_timeout_minutes: 0.5
+columns: [{{source: id, dest: id, type: integer}}, {{source: note, dest: note, type: string, required: false}}]
+source:
+  landing: s3://bucket/in
+  partition: dt=%Y-%m-%d/hour=%H
+  {close}
+  {compact}
+"
+    )
+}
