@@ -1,14 +1,14 @@
 use std::error::Error as _;
 
 use filedge_base::{Error, ErrorKind, printable};
+use rustls::CertificateError::{
+    BadSignature, Expired, ExpiredContext, NotValidForName, NotValidForNameContext, UnknownIssuer,
+};
 use tokio_postgres::error::SqlState;
 
 /// One line for a PostgreSQL error, with the kind that its SQLSTATE implies.
 pub(super) fn explain(error: &tokio_postgres::Error) -> Error {
-    let Some(reported) = error.as_db_error() else {
-        let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
-        return Error::unavailable(format!("{error}{cause}"));
-    };
+    let Some(reported) = error.as_db_error() else { return explain_own(error) };
     let code = reported.code().code();
     let kind = match code.get(..2) {
         Some("28") => ErrorKind::Denied,
@@ -19,6 +19,37 @@ pub(super) fn explain(error: &tokio_postgres::Error) -> Error {
         _ => ErrorKind::Unavailable,
     };
     Error::new(kind, format!("{} (SQLSTATE {code})", printable(reported.message())))
+}
+
+/// An error that arose on our side of the connection.
+fn explain_own(error: &tokio_postgres::Error) -> Error {
+    let Some(cause) = error.source() else { return Error::unavailable(error.to_string()) };
+    let tls = cause.downcast_ref::<std::io::Error>().and_then(|io| io.get_ref()?.downcast_ref::<rustls::Error>());
+    if let Some(rustls::Error::InvalidCertificate(problem)) = tls {
+        let problem = match problem {
+            UnknownIssuer | BadSignature => "is not signed by a CA in sslrootcert; give the server's own CA".into(),
+            NotValidForName | NotValidForNameContext { .. } => {
+                "is for another host; connect by the name in it, or use sslmode=verify-ca".into()
+            }
+            Expired | ExpiredContext { .. } => "has expired; renew it".into(),
+            other => format!("is not accepted ({other}); check sslrootcert"),
+        };
+        return Error::config(format!("the server's certificate {problem}"));
+    }
+    // The driver's kinds show only in its words. This one is a missing password, or more ports than hosts.
+    let kind = if error.to_string() == "invalid configuration" { ErrorKind::Config } else { ErrorKind::Unavailable };
+    Error::new(kind, format!("{error}: {}", printable(&cause.to_string())))
+}
+
+/// Where `sslmode` allows a second try, either try's error may be the one that matters.
+pub(super) fn after(first: Option<Error>, second: Error) -> Error {
+    match first {
+        Some(first) if first != second => {
+            let kind = if second.is(ErrorKind::Denied) { second.kind() } else { first.kind() };
+            Error::new(kind, format!("{first}; on a second try: {second}"))
+        }
+        _ => second,
+    }
 }
 
 /// Whether the same statement, sent again at once on a new connection, is likely to work.

@@ -1,9 +1,11 @@
 //! A small pool of PostgreSQL connections that keeps no session state.
 
 mod errors;
+mod options;
 mod settings;
 mod statements;
 mod tls;
+mod verifier;
 
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -65,10 +67,7 @@ impl Pool {
         let slot = self.0.slots.clone().acquire_owned().await.map_err(|error| Error::internal(error.to_string()))?;
         let link = match self.live_link().await {
             Some(link) => link,
-            None => match self.connect(false).await {
-                Err(error) if error.is(ErrorKind::Denied) => self.connect(true).await?,
-                connected => connected?,
-            },
+            None => self.new_link().await?,
         };
         Ok(Connection { link, pool: self.clone(), _slot: slot })
     }
@@ -88,28 +87,43 @@ impl Pool {
         self.0.resting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn connect(&self, fresh_secret: bool) -> Result<Link> {
+    /// A rejected password may have been rotated since its secret was read.
+    async fn new_link(&self) -> Result<Link> {
+        let Shared { role, setting, secrets, .. } = &*self.0;
+        let reveal = async |fresh| secrets.reveal(setting, fresh).await.map_err(|error| error.about(role));
+        let text = reveal(false).await?;
+        match self.connect(&text).await {
+            Err(error) if error.is(ErrorKind::Denied) => match reveal(true).await? {
+                fresh if fresh == text => Err(error),
+                fresh => self.connect(&fresh).await,
+            },
+            connected => connected,
+        }
+    }
+
+    async fn connect(&self, text: &str) -> Result<Link> {
         let role = self.0.role;
-        let text = self.0.secrets.reveal(&self.0.setting, fresh_secret).await.map_err(|error| error.about(role))?;
         let mut settings =
-            Settings::parse(&text, &|name| std::env::var(name).ok()).map_err(|error| error.about(role))?;
+            Settings::parse(text, &|name| std::env::var(name).ok()).map_err(|error| error.about(role))?;
         let label = format!("{role} at {}", settings.address());
         let tls = Tls::new(&settings.tls).map_err(|error| error.about(&label))?;
         let per_host = settings.config.get_connect_timeout().copied().unwrap_or_default();
         let patience = per_host.saturating_mul(settings.config.get_hosts().len().max(1) as u32);
 
-        let mut first_error = None;
-        for mode in tls.attempts {
-            let Ok(connected) = timeout(patience, settings.config.ssl_mode(*mode).connect(tls.connector.clone())).await
-            else {
-                break;
-            };
-            match connected {
-                Ok((client, driver)) => return Ok(Link { client, driver: tokio::spawn(driver).abort_handle(), label }),
-                Err(error) => drop(first_error.get_or_insert(errors::explain(&error))),
+        let mut failure = None;
+        let attempts = async {
+            for mode in tls.attempts {
+                match settings.config.ssl_mode(*mode).connect(tls.connector.clone()).await {
+                    Ok(connected) => return Some(connected),
+                    Err(error) => failure = Some(errors::after(failure.take(), errors::explain(&error))),
+                }
             }
+            None
+        };
+        if let Ok(Some((client, driver))) = timeout(patience, attempts).await {
+            return Ok(Link { client, driver: tokio::spawn(driver).abort_handle(), label });
         }
-        let error = first_error.unwrap_or_else(|| Error::unavailable(format!("no answer in {} s", patience.as_secs())));
+        let error = failure.unwrap_or_else(|| Error::unavailable(format!("no answer in {} s", patience.as_secs())));
         Err(error.about(format_args!("cannot connect to the {label}")))
     }
 }

@@ -4,16 +4,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use filedge_base::{Error, Result, excerpt};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs};
+use rustls::ClientConfig;
+use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_postgres::config::SslMode;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::settings::TlsOptions;
+use super::options::Options;
+use super::verifier::Verifier;
 
 pub(super) struct Tls {
     /// What to ask of the server, in order, until it accepts.
@@ -22,7 +22,7 @@ pub(super) struct Tls {
 }
 
 impl Tls {
-    pub fn new(options: &TlsOptions) -> Result<Self> {
+    pub fn new(options: &Options) -> Result<Self> {
         let root_setting = options.get("sslrootcert").map(String::as_str);
         let default_mode = if root_setting == Some("system") { "verify-full" } else { "prefer" };
         let mode = options.get("sslmode").map_or(default_mode, String::as_str);
@@ -44,22 +44,27 @@ impl Tls {
             checks_name: mode == "verify-full",
             algorithms: provider.signature_verification_algorithms,
         };
-        let builder = ClientConfig::builder_with_provider(provider)
+        let builder = ClientConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()
             .map_err(|error| Error::internal(error.to_string()))?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
-        let config = match (options.get("sslcert"), options.get("sslkey")) {
-            (Some(certificate), Some(key)) => {
-                let key = PrivateKeyDer::from_pem_file(key)
-                    .map_err(|_| Error::config(format!("sslkey {key} is not a readable, unencrypted PEM key")))?;
-                builder
-                    .with_client_auth_cert(read_certificates("sslcert", certificate.into())?, key)
-                    .map_err(|error| Error::config(format!("sslcert and sslkey cannot be used: {error}")))?
+        let mut config = match (options.get("sslcert"), options.get("sslkey")) {
+            _ if mode == "disable" => builder.with_no_client_auth(),
+            (Some(certificate), Some(path)) => {
+                let key = PrivateKeyDer::from_pem_file(path).ok();
+                let key = key.and_then(|key| provider.key_provider.load_private_key(key).ok());
+                let key =
+                    key.ok_or_else(|| Error::config(format!("sslkey {path} is not a readable, unencrypted PEM key")))?;
+                // rustls's own shortcut would parse the certificate, and refuse one of version 1.
+                let identity = CertifiedKey::new(read_certificates("sslcert", certificate.into())?, key);
+                builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
             }
             (None, None) => builder.with_no_client_auth(),
             _ => return Err(Error::config("sslcert and sslkey must be given together")),
         };
+        // `sslnegotiation=direct` needs it.
+        config.alpn_protocols = vec![b"postgresql".to_vec()];
         Ok(Self { attempts, connector: MakeRustlsConnect::new(config) })
     }
 }
@@ -93,65 +98,4 @@ fn read_certificates(option: &str, path: PathBuf) -> Result<Vec<CertificateDer<'
         .ok()
         .filter(|certificates| !certificates.is_empty())
         .ok_or_else(|| Error::config(format!("{option} {} holds no readable PEM certificate", path.display())))
-}
-
-#[derive(Debug)]
-struct Verifier {
-    /// `None` encrypts without verifying.
-    trusted: Option<Vec<CertificateDer<'static>>>,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        end_entity: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        server_name: &ServerName<'_>,
-        _ocsp_response: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let Some(trusted) = &self.trusted else { return Ok(ServerCertVerified::assertion()) };
-        let certificate = ParsedCertificate::try_from(end_entity)?;
-        // A self-signed server certificate given as its own root is common, and is not a chain that webpki accepts.
-        if !trusted.contains(end_entity) {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(trusted.iter().cloned());
-            let algorithms = self.algorithms.all;
-            rustls::client::verify_server_cert_signed_by_trust_anchor(
-                &certificate,
-                &roots,
-                intermediates,
-                now,
-                algorithms,
-            )?;
-        }
-        if self.checks_name {
-            rustls::client::verify_server_name(&certificate, server_name)?;
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        rustls::crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        rustls::crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }
