@@ -4,6 +4,7 @@ mod audit;
 mod backend;
 mod cli;
 mod compact;
+mod connections;
 mod destinations;
 mod functions;
 mod harness;
