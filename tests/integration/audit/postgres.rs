@@ -139,3 +139,11 @@ async fn a_statement_whose_answer_is_lost_is_sent_again() {
     proxy.cut_all();
     assert_eq!(record(&audit, "a").await.attempts, 1);
 }
+
+#[tokio::test]
+async fn the_search_path_gives_the_tables_a_schema_of_their_own() {
+    let db = Postgres::new().await;
+    db.sql("CREATE SCHEMA audit").await;
+    work(&open(&format!("{}?options=-csearch_path%3Daudit", db.url())), "a").await;
+    assert_eq!(db.sql("SELECT DISTINCT schemaname FROM pg_stat_user_tables").await, ["audit"]);
+}
