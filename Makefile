@@ -1,4 +1,4 @@
-.PHONY: demo test lint
+.PHONY: demo test soak lint
 
 demo:
 	@cargo run --bin filedge-demo
@@ -8,6 +8,10 @@ test:
 	scripts/install-tools
 	cargo build --workspace
 	scripts/with-services cargo test --workspace $(FILTER)
+
+# The simulation of `make test`, over many more histories.
+soak:
+	SIMULATION_SEEDS=0..10000 cargo test --workspace --test integration simulation::promises
 
 lint:
 	cargo fmt --check

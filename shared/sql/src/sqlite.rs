@@ -78,6 +78,7 @@ impl File {
         let connection = Connection::open(&self.path)?;
         // `when_unlocked` does the waiting, where it can be cancelled.
         connection.busy_timeout(Duration::ZERO)?;
+        connection.set_prepared_statement_cache_capacity(64);
         let clock = self.clock.clone();
         connection.create_scalar_function("now_plus", 1, FunctionFlags::SQLITE_UTF8, move |call| {
             let ahead = TimeDelta::try_milliseconds(call.get(0)?);

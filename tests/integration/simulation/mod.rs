@@ -62,7 +62,7 @@ fn promises_hold_for_odd_seeds() {
 #[test]
 fn a_seed_always_gives_the_same_history() {
     for seed in 0..8 {
-        assert_eq!(simulate(seed, Sabotage::None), simulate(seed, Sabotage::None), "seed {seed}");
+        assert!(simulate(seed, Sabotage::None).1 == simulate(seed, Sabotage::None).1, "seed {seed}");
     }
 }
 

@@ -150,12 +150,19 @@ fn other_mode(row: &Partition) -> Error {
     ))
 }
 
+/// The later look met the earlier one's files as already done, unless they were gone by then.
+fn recount(done_earlier: u64, already_done: &mut u64, scanned: &mut u64) {
+    let met_again = done_earlier.min(*already_done);
+    *already_done -= met_again;
+    *scanned += done_earlier - met_again;
+}
+
 impl RunSummary {
     /// This run's account of the folder, with credit for the work of an earlier one.
     fn after(mut self, earlier: Option<Self>) -> Self {
         let Some(earlier) = earlier else { return self };
         (self.started_at, self.duration_s) = (earlier.started_at, self.duration_s + earlier.duration_s);
-        self.already_loaded = self.already_loaded.saturating_sub(earlier.committed);
+        recount(earlier.committed, &mut self.already_loaded, &mut self.files_scanned);
         self.committed += earlier.committed;
         self.rows_committed += earlier.rows_committed;
         self.quarantined_rows += earlier.quarantined_rows;
@@ -172,7 +179,7 @@ impl CompactSummary {
     fn after(mut self, earlier: Option<Self>) -> Self {
         let Some(earlier) = earlier else { return self };
         self.duration_s += earlier.duration_s;
-        self.already_compacted = self.already_compacted.saturating_sub(earlier.files_compacted);
+        recount(earlier.files_compacted, &mut self.already_compacted, &mut self.files_scanned);
         self.files_compacted += earlier.files_compacted;
         self.batches_written += earlier.batches_written;
         self.lines_written += earlier.lines_written;
