@@ -113,8 +113,8 @@ impl CopyLoad {
         if reported.table() == Some("_filedge_receipts") && code == "23505" {
             return crate::already_loaded();
         }
-        // Bad data, a broken constraint, or a value too large to index.
-        if !["22", "23", "54"].iter().any(|class| code.starts_with(class)) {
+        // Bad data, a broken constraint, a value too large to index, or a trigger's RAISE.
+        if !["22", "23", "54", "P0001"].iter().any(|class| code.starts_with(class)) {
             return self.connection.explain(error).into();
         }
         let (row, column) = reported.where_().map(position).unwrap_or_default();
