@@ -92,13 +92,16 @@ impl Audit {
         let now = self.sql.now();
         let is_free = format!(
             "f.state IN ('PENDING', 'SUPERSEDED') OR (f.state = 'FAILED' AND f.attempt_count < $6)
-             OR (f.state = 'PROCESSING' AND (f.run_id = $3 OR f.lease_until IS NULL OR f.lease_until < {now}))"
+             OR (f.state = 'PROCESSING' AND (f.run_id = $3 OR {}))",
+            self.sql.has_lapsed(),
         );
         let assignments = format!(
             "state = 'PROCESSING', run_id = $3, source_dir = $4, filename = r.name, lease_until = {},
              claimed_at = {now}, updated_at = {now},
-             death_count = f.death_count + CASE WHEN f.state = 'PROCESSING' AND f.run_id <> $3 THEN 1 ELSE 0 END",
+             death_count = f.death_count
+                 + CASE WHEN f.state = 'PROCESSING' AND f.run_id <> $3 AND NOT ({}) THEN 1 ELSE 0 END",
             self.sql.now_plus("$5"),
+            self.sql.predates_restart(),
         );
         let update = self.sql.update_set("hash text, name text", &is_free, &assignments);
         let statement = format!("{update} RETURNING content_hash, generation, death_count");
@@ -107,7 +110,8 @@ impl Audit {
     }
 
     pub async fn renew_claims(&self, by: &Claimant, lease: Duration) -> Result<()> {
-        self.change_held(by, &format!("lease_until = {}", self.sql.now_plus("$1")), milliseconds(lease)).await
+        let assignments = format!("lease_until = {}, updated_at = {}", self.sql.now_plus("$1"), self.sql.now());
+        self.change_held(by, &assignments, milliseconds(lease)).await
     }
 
     pub async fn mark_committed(&self, by: &Claimant, files: &[Committed]) -> Result<()> {

@@ -12,7 +12,7 @@ pub enum FileState {
     Pending,
     /// PROCESSING, under a lease that still runs.
     Held,
-    /// PROCESSING, but its worker has stopped renewing the lease.
+    /// PROCESSING, but its worker has stopped renewing the lease, or has not renewed it since the server restarted.
     Abandoned,
     Committed,
     Failed,
@@ -42,9 +42,9 @@ impl FileRecord {
     /// The columns that `read` takes, from `etl_file_audit AS f`.
     pub(crate) fn columns(sql: Sql) -> String {
         format!(
-            "f.state, f.lease_until >= {}, f.content_hash, coalesce(f.source_dir, ''), f.filename, f.run_id,
+            "f.state, NOT {}, f.content_hash, coalesce(f.source_dir, ''), f.filename, f.run_id,
              f.generation, f.attempt_count, f.death_count, f.timeout_count, f.load_alone, f.row_count, f.error_message",
-            sql.now()
+            sql.has_lapsed()
         )
     }
 

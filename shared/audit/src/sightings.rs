@@ -74,7 +74,8 @@ impl Audit {
         let now = self.sql.now();
         let never_loaded = format!(
             "f.source_dir = $3 AND f.filename = r.name
-             AND (f.state IN ('PENDING', 'FAILED') OR (f.state = 'PROCESSING' AND f.lease_until < {now}))"
+             AND (f.state IN ('PENDING', 'FAILED') OR (f.state = 'PROCESSING' AND {}))",
+            self.sql.has_lapsed(),
         );
         let assignments = format!("state = 'SUPERSEDED', lease_until = NULL, updated_at = {now}");
         let statement = self.sql.update_set("name text, hash text", &never_loaded, &assignments);

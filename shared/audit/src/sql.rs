@@ -36,6 +36,21 @@ impl Sql {
         }
     }
 
+    /// Whether the claim on the PROCESSING file `f` has run out.
+    ///
+    /// A restart of the server ends the claims not renewed since, as their runs may have had no way to release them.
+    pub fn has_lapsed(self) -> String {
+        format!("(f.lease_until IS NULL OR f.lease_until < {} OR {})", self.now(), self.predates_restart())
+    }
+
+    /// Whether the file `f` was last claimed or renewed before the server started.
+    pub fn predates_restart(self) -> &'static str {
+        match self.0 {
+            Dialect::Postgres => "f.updated_at < pg_postmaster_start_time()",
+            Dialect::Sqlite => "false",
+        }
+    }
+
     /// The parameter `$1`, made by [`set`], as a table `r`. `columns` reads like `hash text, size bigint`.
     pub fn set(self, columns: &str) -> String {
         match self.0 {

@@ -163,9 +163,9 @@ impl Audit {
     }
 
     async fn long_lived_claims(&self) -> Result<Vec<LongLivedClaim>> {
-        let expired = format!("(lease_until IS NULL OR lease_until < {})", self.sql.now());
+        let expired = self.sql.has_lapsed();
         let statement = format!(
-            "SELECT filename, content_hash, source_dir, run_id, claimed_at, {expired} FROM etl_file_audit
+            "SELECT filename, content_hash, source_dir, run_id, claimed_at, {expired} FROM etl_file_audit AS f
              WHERE state <> 'COMMITTED' AND state = 'PROCESSING' AND ({expired} OR claimed_at < {})
              ORDER BY claimed_at, id LIMIT {FILES_SHOWN}",
             self.sql.now_plus(&format!("(-{LONG_LIVED_MILLISECONDS})")),
