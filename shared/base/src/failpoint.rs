@@ -15,6 +15,7 @@ pub fn failpoint(name: &'static str) {
 mod armed {
     use std::sync::LazyLock;
     use std::sync::atomic::{AtomicU32, Ordering};
+    use std::time::Duration;
 
     use rustix::process::{Signal, getpid, kill_process};
 
@@ -30,6 +31,8 @@ mod armed {
         let chosen_pass = parts.next().and_then(|pass| pass.parse().ok()).unwrap_or(1);
         if PASSES.fetch_add(1, Ordering::SeqCst) + 1 == chosen_pass {
             let _ = kill_process(getpid(), signal);
+            // Another thread may be the one to take a SIGSTOP, and until it does this one would run on.
+            std::thread::sleep(Duration::from_millis(250));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
 use chrono::{DateTime, NaiveDate, SecondsFormat, Utc};
-use filedge_base::{ContentHash, Error, Result, excerpt, printable};
+use filedge_base::{ContentHash, Error, Result, excerpt, failpoint, printable};
 use filedge_config::{ColumnType, Pipeline};
 use filedge_sql::sqlite::{File, blocking, time_text};
 use filedge_sql::{Database, quoted};
@@ -196,11 +196,14 @@ impl InsertLoad {
 #[async_trait]
 impl Load for InsertLoad {
     async fn write(&mut self, file: &ContentHash, rows: &RecordBatch) -> Result<(), LoadError> {
-        blocking(|| self.insert(file, rows))
+        blocking(|| self.insert(file, rows))?;
+        failpoint("load-mid-copy");
+        Ok(())
     }
 
     async fn commit(self: Box<Self>, receipts: &[Receipt]) -> Result<(), LoadError> {
         let Self { table: Sqlite { file, name, .. }, mut connection, .. } = *self;
+        failpoint("load-copied");
         for receipt in receipts {
             let counts = [receipt.generation, receipt.rows, receipt.quarantined_rows].map(|count| count as i64);
             let inserted = connection

@@ -75,6 +75,7 @@ impl Worker {
         if served.reads_landing() && !control.guard(self.has_closed(job)).await? {
             return Ok(Ending::Open);
         }
+        failpoint("partition-asked");
         let token = uuid::Uuid::new_v4().to_string();
         let lease = PartitionLease { pipeline: served.name(), prefix: &row.prefix, stage: served.stage(), token };
         let length = || control.lease(served.pipeline.stale_timeout);

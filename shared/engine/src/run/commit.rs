@@ -125,6 +125,9 @@ impl Run {
     }
 
     async fn mark_failed(&self, files: Vec<(Fetched, Fault)>) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
         let mark = |(file, fault): &(Fetched, Fault)| Failure {
             hash: file.hash,
             error: fault.reason.clone(),
@@ -134,6 +137,7 @@ impl Run {
         self.control.clean_up(self.loader.audit.mark_failed(&self.claimant, &marks)).await?;
         self.tally().open_claims -= files.len();
         files.into_iter().for_each(|(file, fault)| self.tally().settle(&file.uri, Fate::Failed(fault.reason)));
+        failpoint("run-failed");
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ mod summary;
 mod tally;
 mod write;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -113,6 +113,7 @@ impl Loader {
         let absent: Vec<_> = told.iter().map(String::as_str).filter(|name| !is_listed(name)).collect();
         let objects = lock(tally).open(selection, &destination);
 
+        failpoint("run-surveyed");
         let table = control.guard(self.destination.prepare()).await?;
         failpoint("run-prepared");
         let run_id = lock(tally).summary.run_id.clone();
@@ -125,6 +126,7 @@ impl Loader {
             writers: Semaphore::new(table.max_writers()),
             table,
             taken_up: Mutex::default(),
+            failed_copies: Mutex::default(),
             tally: tally.clone(),
         });
 
@@ -135,6 +137,7 @@ impl Loader {
         let released = run.release(run.interruption(&loaded, had_whole_allowance)).await;
         log_phases("finish", run.tally().summary.files_scanned);
         loaded.and(released)?;
+        failpoint("run-released");
 
         control.guard(run.settle_orphans()).await?;
         control.guard(self.audit.record_missing(&run.claimant.folder, &absent)).await?;
@@ -173,6 +176,8 @@ struct Run {
     writers: Semaphore,
     /// The files that some group has read. A second object with the same bytes is a duplicate.
     taken_up: Mutex<HashSet<ContentHash>>,
+    /// For files that failed for good under another name, the name that they have in this listing.
+    failed_copies: Mutex<HashMap<ContentHash, String>>,
     tally: Arc<Mutex<Tally>>,
 }
 
