@@ -15,14 +15,14 @@ use serde_json::Value;
 
 /// Asserts the value of each key that `expected` has.
 #[track_caller]
-fn assert_has(found: &Value, expected: Value) {
+pub fn assert_has(found: &Value, expected: Value) {
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(found.get(key), Some(value), "{key} in {found}");
     }
 }
 
 #[track_caller]
-fn assert_mentions(text: &str, parts: &[&str]) {
+pub fn assert_mentions(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in {text:?}");
     }
@@ -30,7 +30,7 @@ fn assert_mentions(text: &str, parts: &[&str]) {
 
 /// Asserts that the command gave no result and one line of plain text, with these parts.
 #[track_caller]
-fn assert_refused(output: &Output, code: i32, parts: &[&str]) {
+pub fn assert_refused(output: &Output, code: i32, parts: &[&str]) {
     let lines: Vec<&str> = output.stderr.lines().collect();
     let is_one_error = matches!(lines[..], [line] if line.starts_with("Error: "));
     assert!(output.code == code && output.stdout.is_empty() && is_one_error, "{output}");
@@ -49,7 +49,7 @@ fn keys(object: &Value) -> Vec<&str> {
 }
 
 /// Orders 900 and 901, and on line 3 one whose quantity is 3.7.
-fn bad_orders() -> String {
+pub fn bad_orders() -> String {
     orders::ndjson([900, 901]) + &orders::ndjson([909]).replace(r#""quantity":1,"#, r#""quantity":3.7,"#)
 }
 

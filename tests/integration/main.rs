@@ -6,6 +6,7 @@ mod cli;
 mod compact;
 mod connections;
 mod destinations;
+mod exactly_once;
 mod functions;
 mod harness;
 mod simulation;

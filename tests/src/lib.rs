@@ -15,6 +15,7 @@ mod server;
 mod tcp_proxy;
 mod terminal;
 mod watch;
+mod worker;
 
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,7 @@ pub use server::Moto;
 pub use tcp_proxy::TcpProxy;
 pub use terminal::Terminal;
 pub use watch::LambdaWatch;
+pub use worker::Worker;
 
 /// How long the harness waits for anything. Only a broken test waits it out, so it allows for a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -112,6 +112,13 @@ impl Scenario {
         }
     }
 
+    pub async fn delete(&self, key: &str) {
+        match &self.bucket {
+            Some(bucket) => bucket.delete(key).await,
+            None => fs::remove_file(self.folder().join(key)).unwrap(),
+        }
+    }
+
     /// The names of the files directly in `folder`, in order.
     pub async fn names(&self, folder: &str) -> Vec<String> {
         let mut names: Vec<String> = match &self.bucket {
