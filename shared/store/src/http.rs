@@ -1,7 +1,8 @@
 //! One HTTP exchange at a time, with every wait bounded, and the rule for trying again.
 
-use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 use filedge_base::{Error, Result, printable};
@@ -16,6 +17,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// S3 closes an idle connection after about 20 seconds.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
+/// With no answer for this long, one dead connection condemns the idle ones.
+const TRUSTED_REST: Duration = Duration::from_secs(1);
 const SLOWEST_UPLOAD_BYTES_PER_SECOND: u64 = 64 << 10;
 
 #[derive(Clone, Default)]
@@ -85,32 +88,64 @@ where
 
 pub(crate) struct Http {
     ca_bundle: Option<String>,
-    /// Kept apart from `tls`, so that a plain endpoint never pays for loading the trust roots.
-    plain: OnceLock<Result<Client>>,
-    tls: OnceLock<Result<Client>>,
+    /// By endpoint, so that a plain one never pays for loading the trust roots.
+    pools: Mutex<HashMap<String, Pool>>,
     in_flight: Semaphore,
+}
+
+struct Pool {
+    client: Client,
+    /// By the wall clock, which runs on while a function is frozen.
+    answered_at: SystemTime,
 }
 
 impl Http {
     /// `ca_bundle` is the path of a PEM file with more certificates to trust.
     pub fn new(ca_bundle: Option<String>) -> Self {
-        Self { ca_bundle, plain: OnceLock::new(), tls: OnceLock::new(), in_flight: Semaphore::new(MAX_IN_FLIGHT) }
+        Self { ca_bundle, pools: Mutex::default(), in_flight: Semaphore::new(MAX_IN_FLIGHT) }
     }
 
     /// Run this on a task of its own: left unpolled, it would keep its place among the requests in flight.
     pub async fn exchange(&self, endpoint: &str, request: Request) -> Result<Response, Failure> {
-        let client = if endpoint.starts_with("http://") {
-            self.plain.get_or_init(|| build(Client::builder().tls_certs_only([])))
-        } else {
-            self.tls.get_or_init(|| build(Client::builder().tls_certs_merge(self.extra_roots()?)))
-        };
-        let client = client.as_ref().map_err(Error::clone)?;
+        let _place = self.in_flight.acquire().await;
+        let response = Self::send(&self.client(endpoint)?, endpoint, request).await;
+        let mut pools = self.pools();
+        match (&response, pools.get_mut(endpoint)) {
+            (Ok(_), Some(pool)) => pool.answered_at = SystemTime::now(),
+            // After a freeze all may be dead, and there are more of them than there are retries.
+            (Err(Failure::Transient(_)), Some(pool))
+                if pool.answered_at.elapsed().is_ok_and(|rest| rest > TRUSTED_REST) =>
+            {
+                pools.remove(endpoint);
+            }
+            _ => {}
+        }
+        response
+    }
+
+    fn pools(&self) -> MutexGuard<'_, HashMap<String, Pool>> {
+        self.pools.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn client(&self, endpoint: &str) -> Result<Client> {
+        let mut pools = self.pools();
+        if let Some(pool) = pools.get(endpoint) {
+            return Ok(pool.client.clone());
+        }
+        let client = build(match endpoint.starts_with("http://") {
+            true => Client::builder().tls_certs_only([]),
+            false => Client::builder().tls_certs_merge(self.extra_roots()?),
+        })?;
+        pools.insert(endpoint.to_owned(), Pool { client: client.clone(), answered_at: SystemTime::now() });
+        Ok(client)
+    }
+
+    async fn send(client: &Client, endpoint: &str, request: Request) -> Result<Response, Failure> {
         let sending = Duration::from_secs(request.body.len() as u64 / SLOWEST_UPLOAD_BYTES_PER_SECOND);
         let silence = SILENCE_TIMEOUT + request.patience;
         let silent = |_| Failure::Transient(Error::unavailable(format!("{endpoint} stopped answering")));
         let broken = |error| explain(endpoint, &error);
 
-        let _place = self.in_flight.acquire().await;
         let outgoing = client.request(request.method, [endpoint, &request.target].concat()).headers(request.headers);
         let sent = timeout(silence + sending, outgoing.body(request.body).send());
         let mut incoming = sent.await.map_err(silent)?.map_err(broken)?;
