@@ -1,4 +1,4 @@
-//! What `compact` and `run` share: logs, the progress bar, signals, and how an outcome is reported.
+//! What `compact`, `run` and `sweep` share: logs, the progress bar, signals, and how an outcome is reported.
 
 use std::io::{self, IsTerminal};
 use std::time::Duration;

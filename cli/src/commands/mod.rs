@@ -4,6 +4,7 @@ mod compact;
 mod healthcheck;
 mod run;
 mod status;
+mod sweep;
 
 use filedge_store::Stores;
 
@@ -13,6 +14,7 @@ use crate::exit::Exit;
 pub enum Command {
     Compact(compact::Compact),
     Run(run::Run),
+    Sweep(sweep::Sweep),
     Status(status::Status),
     Healthcheck(healthcheck::Healthcheck),
 }
@@ -23,6 +25,7 @@ impl Command {
         match self {
             Self::Compact(command) => command.execute(stores).await,
             Self::Run(command) => command.execute(stores).await,
+            Self::Sweep(command) => command.execute(stores).await,
             Self::Status(command) => command.execute(stores).await,
             Self::Healthcheck(command) => command.execute(stores).await,
         }

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use chrono::{DurationRound, TimeDelta, Utc};
 use filedge_engine::Control;
-use filedge_host::{Handler, PartitionHandler, Settings, StatusHandler};
+use filedge_host::{Handler, Metrics, PartitionHandler, Settings, StatusHandler};
 use rusqlite::Connection;
 use serde_json::{Value, json};
 use shop::{ORDERS_PER_FILE, Shop};
@@ -118,7 +118,7 @@ impl Functions {
     }
 
     async fn show_status(&self, shop: &Shop) -> Result<()> {
-        let status = self.status.handle(&json!({}), &Control::default()).await?;
+        let status = self.status.handle(&json!({}), &Control::default(), &mut Metrics::default()).await?;
         for partition in items(&status["partitions"]).iter().rev() {
             let [name, state] = ["partition", "state"].map(|key| text(&partition[key]));
             println!("   {name}    {state}  {} rows", partition["rows"]);
@@ -134,7 +134,7 @@ impl Functions {
 /// The reply's entry for each partition, and the seconds that the invocation took.
 async fn notify(function: &PartitionHandler, objects: &[String]) -> Result<(Vec<Value>, f64)> {
     let began = Instant::now();
-    let reply = function.handle(&json!({ "objects": objects }), &Control::default()).await?;
+    let reply = function.handle(&json!({ "objects": objects }), &Control::default(), &mut Metrics::default()).await?;
     Ok((items(&reply["partitions"]).to_vec(), began.elapsed().as_secs_f64()))
 }
 

@@ -109,6 +109,8 @@ pub struct Partition {
     pub last_batch: u64,
     pub loaded_batch: u64,
     pub waiting_since: DateTime<Utc>,
+    /// When this stage last finished a look.
+    pub looked_at: Option<DateTime<Utc>>,
     /// The database's clock when the row was read.
     pub now: DateTime<Utc>,
 }
@@ -293,11 +295,11 @@ impl Audit {
 
     fn partition_columns(&self, stage: Stage) -> String {
         format!(
-            "prefix, {}, closed_at IS NOT NULL, compacts, {}_asked, last_record, last_batch, loaded_batch,
-             waiting_since, {}",
+            "prefix, {}, closed_at IS NOT NULL, compacts, {stage}_asked, last_record, last_batch, loaded_batch,
+             waiting_since, {stage}_looked_at, {}",
             PartitionState::SQL,
-            stage.name(),
             self.sql.now(),
+            stage = stage.name(),
         )
     }
 
@@ -313,6 +315,7 @@ impl Audit {
                 last_batch: row.count()?,
                 loaded_batch: row.count()?,
                 waiting_since: row.time()?,
+                looked_at: row.optional_time()?,
                 now: row.time()?,
             })
         };

@@ -1,4 +1,4 @@
-//! The pipelines that a function serves, kept in step with their files.
+//! The pipelines that a function or a sweep serves, kept in step with their files.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,32 +7,37 @@ use filedge_audit::{Audit, Stage};
 use filedge_base::{Error, ErrorKind, Result, Secrets, printable};
 use filedge_config::Pipeline;
 use filedge_destinations::Destination;
-use filedge_engine::{Served, Worker};
-use filedge_store::{Store, Uri};
+use filedge_engine::{Queue, Served, Worker};
+use filedge_store::{Store, Stores, Uri};
 use futures::{StreamExt, stream};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 use tracing::{error, warn};
 
 use crate::pipelines::{parse, read_text};
+use crate::settings::CONFIG;
 use crate::{Settings, secrets};
 
 const FRESH_FOR: Duration = Duration::from_secs(60);
 const REREAD_PATIENCE: Duration = Duration::from_secs(5);
 const READS_AT_ONCE: usize = 16;
 
-pub(super) struct Catalog {
+/// One pipeline file or a folder of them, as a worker for one stage.
+pub struct Catalog {
     stage: Stage,
     location: Uri,
+    /// The variable or flag that gave the location.
+    setting: &'static str,
     store: Arc<dyn Store>,
     audit: Audit,
     secrets: Arc<dyn Secrets>,
+    queue: Option<Arc<dyn Queue>>,
     /// With the time at which the files were last looked at.
     latest: Mutex<Option<(Arc<Edition>, Instant)>>,
 }
 
 /// The pipeline files as they were at one time.
-pub(super) struct Edition {
+pub struct Edition {
     pub worker: Worker,
     /// Why each file that is not served was refused.
     pub problems: Vec<String>,
@@ -48,18 +53,19 @@ struct Entry {
 }
 
 impl Catalog {
-    pub fn new(stage: Stage, settings: &Settings) -> Result<Self> {
-        Ok(Self {
-            stage,
-            location: settings.config()?,
-            store: Arc::new(settings.stores.clone()),
-            audit: settings.audit()?,
-            secrets: secrets(&settings.stores),
-            latest: Mutex::default(),
-        })
+    /// For the load stage, with no queue. `setting` names the location in errors.
+    pub fn loading(location: Uri, setting: &'static str, stores: &Stores, audit: Audit) -> Self {
+        let (store, secrets) = (Arc::new(stores.clone()), secrets(stores));
+        Self { stage: Stage::Load, location, setting, store, audit, secrets, queue: None, latest: Mutex::default() }
+    }
+
+    pub(crate) fn of_function(stage: Stage, settings: &Settings) -> Result<Self> {
+        let plain = Self::loading(settings.config()?, CONFIG, &settings.stores, settings.audit()?);
+        Ok(Self { stage, secrets: settings.secrets.clone(), queue: settings.queue()?, ..plain })
     }
 
     /// Reads the files again once they are a minute old. While their store is down, the last edition stands.
+    /// `NotFound` if there is no pipeline file.
     pub async fn current(&self) -> Result<Arc<Edition>> {
         let mut latest = self.latest.lock().await;
         let edition = match &*latest {
@@ -87,22 +93,26 @@ impl Catalog {
         let files: Vec<_> = stream::iter(self.files().await?).map(fetch).buffered(READS_AT_ONCE).collect().await;
 
         let mut worker = Worker::new(self.store.clone(), self.audit.clone());
+        if let Some(queue) = &self.queue {
+            worker = worker.with_queue(queue.clone());
+        }
         let (mut entries, mut problems) = (Vec::new(), Vec::new());
         for (text, uri) in files {
             match text.and_then(|text| self.serve(&mut worker, &uri, text, known)) {
                 Ok(entry) => entries.push(entry),
                 // Going on without this pipeline would drop its events, when a retry can keep them.
                 Err(error) if error.is(ErrorKind::Unavailable) => return Err(error),
-                Err(error) => {
-                    error!(event = "config.refused", path = uri.as_str(), %error);
-                    problems.push(error);
-                }
+                Err(error) => problems.push((uri, error)),
             }
         }
-        if entries.is_empty() {
-            return Err(self.nothing_to_serve(problems));
+        // With nothing to serve, the first problem is the caller's error, and needs no line of its own.
+        for (uri, error) in problems.iter().skip(usize::from(entries.is_empty())) {
+            error!(event = "config.refused", path = uri.as_str(), %error);
         }
-        let problems = problems.iter().map(Error::to_string).collect();
+        if entries.is_empty() {
+            return Err(self.nothing_to_serve(problems.into_iter().next().map(|(_, error)| error)));
+        }
+        let problems = problems.iter().map(|(_, error)| error.to_string()).collect();
         Ok(Arc::new(Edition { worker, problems, entries }))
     }
 
@@ -134,15 +144,16 @@ impl Catalog {
         Ok(entry)
     }
 
-    fn nothing_to_serve(&self, problems: Vec<Error>) -> Error {
-        match problems.into_iter().next() {
-            Some(error) if error.is(ErrorKind::NotFound) => Error::config(format!("{error}; check FILEDGE_CONFIG")),
-            Some(error) => error,
-            None => Error::config(format!(
-                "{}: no pipeline file found; FILEDGE_CONFIG must name a .yaml or .yml file, or a folder that holds one",
-                printable(self.location.as_str())
-            )),
-        }
+    fn nothing_to_serve(&self, problem: Option<Error>) -> Error {
+        let (location, setting) = (printable(self.location.as_str()), self.setting);
+        let message = match problem {
+            Some(error) if error.is(ErrorKind::NotFound) => format!("{error}; check {setting}"),
+            Some(error) => return error,
+            None => format!(
+                "{location}: no pipeline file found; {setting} must name a .yaml or .yml file, or a folder that holds one"
+            ),
+        };
+        Error::new(ErrorKind::NotFound, message)
     }
 }
 

@@ -1,9 +1,80 @@
+//! Database settings that name a secret, as `REFERENCE` or `REFERENCE?LIBPQ_OPTIONS`.
+
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-use filedge_base::{NoSecrets, Secrets};
+use async_trait::async_trait;
+use filedge_base::{Error, ErrorKind, Result, Secrets, printable};
+use filedge_sql::postgres::with_options;
 use filedge_store::Stores;
+use serde_json::Value;
+use tokio::sync::Mutex;
 
-/// What turns a database setting into its URL. It takes every setting literally.
-pub fn secrets(_stores: &Stores) -> Arc<dyn Secrets> {
-    Arc::new(NoSecrets)
+use crate::aws;
+
+/// A secret may also come to name another host, which no authentication failure announces.
+const KEPT_FOR: Duration = Duration::from_secs(5 * 60);
+/// The keys of RDS's JSON, and libpq's names for them.
+const JSON_KEYS: [(&str, &str); 5] =
+    [("username", "user"), ("password", "password"), ("host", "host"), ("port", "port"), ("dbname", "dbname")];
+
+/// What turns a database setting into its connection string. Databases that share it share its cache.
+pub fn secrets(stores: &Stores) -> Arc<dyn Secrets> {
+    Arc::new(References { stores: stores.clone(), cache: Mutex::default() })
+}
+
+struct References {
+    stores: Stores,
+    /// Each secret's connection string and when it was read, by the wall clock, which runs on while a function is frozen.
+    cache: Mutex<HashMap<String, (String, SystemTime)>>,
+}
+
+#[async_trait]
+impl Secrets for References {
+    async fn reveal(&self, setting: &str, fresh: bool) -> Result<String> {
+        let (reference, options) = setting.trim().split_once('?').unwrap_or((setting.trim(), ""));
+        if !aws::secrets::is_reference(reference) {
+            return Ok(setting.to_owned());
+        }
+        let malformed = || Error::config("expected options such as ?host=HOST&sslmode=require after it");
+        with_options(&self.held_by(reference, fresh).await?, options)
+            .ok_or_else(|| malformed().about(printable(reference)))
+    }
+}
+
+impl References {
+    async fn held_by(&self, reference: &str, fresh: bool) -> Result<String> {
+        let asked_at = SystemTime::now();
+        // Held while reading, so that connections that open together share one read.
+        let mut cache = self.cache.lock().await;
+        let good_since = if fresh { asked_at } else { asked_at - KEPT_FOR };
+        let known = cache.get(reference).cloned();
+        if let Some((text, _)) = known.as_ref().filter(|(_, read_at)| *read_at > good_since) {
+            return Ok(text.clone());
+        }
+        let text = match (aws::secrets::read(&self.stores.aws(), reference).await, known) {
+            (Err(error), Some((text, _))) if !fresh && error.is(ErrorKind::Unavailable) => text,
+            (secret, _) => connection_string(&secret?).ok_or_else(|| {
+                Error::config("holds neither a PostgreSQL connection string nor JSON with `username` and `password`")
+                    .about(printable(reference))
+            })?,
+        };
+        cache.insert(reference.to_owned(), (text.clone(), SystemTime::now()));
+        Ok(text)
+    }
+}
+
+fn connection_string(secret: &str) -> Option<String> {
+    if !secret.trim_start().starts_with('{') {
+        return with_options(secret, "");
+    }
+    let fields: Value = serde_json::from_str(secret).ok()?;
+    let option = |(key, name): &(&str, &str)| {
+        let value = fields[key].as_str().map(String::from).or(fields[key].as_u64().map(|port| port.to_string()))?;
+        Some(format!("{name}={}", percent_encoding::utf8_percent_encode(&value, percent_encoding::NON_ALPHANUMERIC)))
+    };
+    let options: Vec<_> = JSON_KEYS.iter().filter_map(option).collect();
+    let is_whole = fields["username"].is_string() && fields["password"].is_string();
+    is_whole.then(|| format!("postgresql:///?{}", options.join("&")))
 }

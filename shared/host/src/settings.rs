@@ -1,14 +1,17 @@
 use std::sync::Arc;
 
 use filedge_audit::Audit;
-use filedge_base::{Error, Result, excerpt};
+use filedge_base::{Error, Result, Secrets, excerpt};
+use filedge_engine::Queue;
 use filedge_store::{Stores, Uri};
 use tracing::Level;
 
+use crate::aws::sqs::Sqs;
 use crate::secrets;
 
-const CONFIG: &str = "FILEDGE_CONFIG";
+pub(crate) const CONFIG: &str = "FILEDGE_CONFIG";
 const AUDIT_DB_URL: &str = "FILEDGE_AUDIT_DB_URL";
+const QUEUE_URL: &str = "FILEDGE_QUEUE_URL";
 const LOG_LEVEL: &str = "FILEDGE_LOG_LEVEL";
 
 type Lookup = dyn Fn(&str) -> Option<String> + Send + Sync;
@@ -17,6 +20,7 @@ type Lookup = dyn Fn(&str) -> Option<String> + Send + Sync;
 pub struct Settings {
     lookup: Arc<Lookup>,
     pub(crate) stores: Stores,
+    pub(crate) secrets: Arc<dyn Secrets>,
 }
 
 impl Settings {
@@ -27,7 +31,9 @@ impl Settings {
     /// Takes the variables from `lookup` instead, except those that pipeline files name.
     pub fn with_env(lookup: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
         let lookup = Arc::new(lookup);
-        Self { lookup: lookup.clone(), stores: Stores::with_env(move |name| lookup(name)) }
+        let for_stores = lookup.clone();
+        let stores = Stores::with_env(move |name| for_stores(name));
+        Self { lookup, secrets: secrets(&stores), stores }
     }
 
     pub(crate) fn config(&self) -> Result<Uri> {
@@ -36,7 +42,13 @@ impl Settings {
     }
 
     pub(crate) fn audit(&self) -> Result<Audit> {
-        Audit::new(&self.required(AUDIT_DB_URL, "a PostgreSQL URL or sqlite:///audit.db")?, secrets(&self.stores))
+        let url = self.required(AUDIT_DB_URL, "a PostgreSQL URL, the ARN of a secret, or sqlite:///audit.db")?;
+        Audit::new(&url, self.secrets.clone())
+    }
+
+    pub(crate) fn queue(&self) -> Result<Option<Arc<dyn Queue>>> {
+        let Some(url) = self.get(QUEUE_URL) else { return Ok(None) };
+        Ok(Some(Arc::new(Sqs::new(self.stores.aws(), &url).map_err(|error| error.about(QUEUE_URL))?)))
     }
 
     pub(crate) fn log_level(&self) -> Result<Level> {

@@ -239,13 +239,13 @@ struct FaultyQueue {
 
 #[async_trait]
 impl Queue for FaultyQueue {
-    async fn send(&self, partitions: &[Handoff]) -> Result<()> {
+    async fn send(&self, partitions: &[Handoff]) -> Vec<Result<()>> {
         let sent: Vec<_> = partitions.iter().map(|handoff| (self.stage, handoff.clone())).collect();
         let messages = self.messages.clone();
         let send = async move {
             messages.lock().unwrap().extend(sent);
             Ok(())
         };
-        self.process.call("send", send).await
+        vec![self.process.call("send", send).await; partitions.len()]
     }
 }

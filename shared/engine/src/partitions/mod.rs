@@ -18,7 +18,8 @@ use filedge_audit::{Audit, Partition};
 use filedge_base::{Error, ErrorKind, Result};
 use filedge_events::Trigger;
 use filedge_store::Store;
-use tracing::Instrument;
+use futures::FutureExt;
+use tracing::{Instrument, error};
 
 use crate::Control;
 pub use report::{PartitionReport, Report, TriggerError};
@@ -35,7 +36,8 @@ pub struct Handoff {
 /// Where a worker leaves partitions for other invocations of its own stage, which get `Trigger::Partition`.
 #[async_trait]
 pub trait Queue: Send + Sync {
-    async fn send(&self, partitions: &[Handoff]) -> Result<()>;
+    /// One result for each partition, in order. One that failed may have been sent all the same.
+    async fn send(&self, partitions: &[Handoff]) -> Vec<Result<()>>;
 }
 
 /// One stage of some pipelines. Any number of workers may handle the same triggers at once.
@@ -71,6 +73,25 @@ impl Worker {
         Self { queue: Some(queue), ..self }
     }
 
+    /// The compact stage of the same pipelines, with no queue.
+    #[must_use]
+    pub fn compactor(&self) -> Self {
+        let served = self.served.iter().map(|served| Served { destination: None, ..served.clone() }).collect();
+        Self { served, ..Self::new(self.store.clone(), self.audit.clone()) }
+    }
+
+    /// How long each pipeline's oldest unfinished partition has waited, by the pipeline's name.
+    pub async fn lag_seconds(&self, control: &Control) -> Result<Vec<(String, u64)>> {
+        let measure = async {
+            let mut lags = Vec::new();
+            for name in self.served.iter().map(Served::name) {
+                lags.push((name.to_owned(), self.audit.lag_seconds(Some(name)).await?));
+            }
+            Ok(lags)
+        };
+        control.clean_up(measure).await
+    }
+
     /// Looks once at each partition that the triggers concern. One's error holds back no other.
     pub async fn handle(&self, triggers: &[Trigger], control: &Control) -> Report {
         let mut report = Report::default();
@@ -82,7 +103,7 @@ impl Worker {
             report.fail(&routes.triggers(), &error);
             return report;
         }
-        let Routes { named, searches } = routes;
+        let Routes { named, searches, .. } = routes;
         let mut jobs = self.ask_for_named(named, control, &mut report).await;
         let found = self.search(&searches, &mut jobs, control, &mut report).await;
         if self.queue.is_some() {
@@ -122,8 +143,7 @@ impl Worker {
             let served = &self.served[served];
             let partitions: Vec<_> = interests.keys().map(|path| served.partition(path)).collect();
             match control.guard(self.audit.ask(served.ask(has_news, closes), &partitions)).await {
-                Ok(mut rows) => {
-                    rows.sort_by(|a, b| a.prefix.cmp(&b.prefix));
+                Ok(rows) => {
                     jobs.extend(rows.into_iter().filter_map(|row| {
                         Some(Job { interest: interests.remove(served.path_of(&row))?, served, row })
                     }));
@@ -131,6 +151,8 @@ impl Worker {
                 Err(error) => interests.values().for_each(|interest| report.fail(&interest.triggers, &error)),
             }
         }
+        // Those neglected longest come first, or one that fills every invocation would starve the rest of its batch.
+        jobs.sort_by(|a, b| (a.row.looked_at, &a.row.prefix).cmp(&(b.row.looked_at, &b.row.prefix)));
         jobs
     }
 
@@ -138,9 +160,17 @@ impl Worker {
     async fn hand_on(&self, jobs: Vec<Job<'_>>, control: &Control, report: &mut Report) {
         let Some(queue) = self.queue.as_ref().filter(|_| !jobs.is_empty()) else { return };
         let handoff = |job: &Job| Handoff { pipeline: job.served.name().to_owned(), prefix: job.row.prefix.clone() };
-        match control.clean_up(queue.send(&jobs.iter().map(handoff).collect::<Vec<_>>())).await {
-            Ok(()) => report.queued += jobs.len() as u64,
-            Err(error) => jobs.iter().for_each(|job| report.fail(&job.interest.triggers, &error)),
+        let handoffs: Vec<_> = jobs.iter().map(handoff).collect();
+        let results = control.clean_up(queue.send(&handoffs).map(Ok)).await;
+        for (job, result) in jobs.iter().zip(results.unwrap_or_else(|error| vec![Err(error); jobs.len()])) {
+            match result {
+                Ok(()) => report.queued += 1,
+                Err(error) => {
+                    let (pipeline, partition) = (job.served.name(), job.served.path_of(&job.row));
+                    error!(target: "filedge.partition", event = "partition.not_queued", pipeline, partition, %error);
+                    report.fail(&job.interest.triggers, &error);
+                }
+            }
         }
     }
 }

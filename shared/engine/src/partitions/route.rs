@@ -1,6 +1,6 @@
 //! Which partitions each trigger concerns.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use filedge_base::{Result, excerpt, printable};
 use filedge_events::{Created, Trigger};
@@ -26,6 +26,8 @@ pub(super) struct Routes {
     /// By the pipeline's position in the worker, and the partition's path.
     pub named: BTreeMap<(usize, String), Interest>,
     pub searches: BTreeMap<Search, BTreeSet<usize>>,
+    /// For a folder as events spell it, whether objects were found under that spelling and under the other.
+    spellings: HashMap<String, [bool; 2]>,
 }
 
 impl Routes {
@@ -63,8 +65,7 @@ impl Worker {
             Trigger::Objects(objects) => {
                 let mut ignored = 0;
                 for created in objects {
-                    let uri = self.spelling_of(created).await?;
-                    ignored += u64::from(!uri.is_some_and(|uri| self.route_object(index, &uri, routes)));
+                    ignored += u64::from(!self.route_created(index, created, routes).await?);
                 }
                 return Ok(ignored);
             }
@@ -74,7 +75,7 @@ impl Worker {
             Trigger::Http(_) => return Err(bad_request("only status-query answers HTTP requests")),
             Trigger::Sweep => Search::Sweep,
             Trigger::Range { .. } if !self.served.iter().any(|served| served.source.partition.has_time()) => {
-                return Err(bad_request("no pipeline has a time in source.partition; send {} or {\"prefix\": …}"));
+                return Err(bad_request("no pipeline has a time in source.partition; sweep with no range"));
             }
             Trigger::Range { from, to } => Search::Range { from: *from, to: *to },
         };
@@ -82,18 +83,37 @@ impl Worker {
         Ok(0)
     }
 
-    /// Where a key may have been encoded or not, the store settles it.
-    async fn spelling_of(&self, created: &Created) -> Result<Option<Uri>> {
-        let is_of_concern = |uri: &Uri| self.route_object(0, uri, &mut Routes::default());
+    /// Says whether the object is of concern. Its key may have been encoded or not, and only the folder must be settled.
+    async fn route_created(&self, index: usize, created: &Created, routes: &mut Routes) -> Result<bool> {
+        let is_of_concern = |uri: &Uri| self.route_object(0, uri, false, &mut Routes::default());
         // A placeholder's key ends in a slash, and parsing would make it look like a file.
         let parse = |text: &String| Uri::parse(text).ok().filter(|uri| !text.ends_with('/') && is_of_concern(uri));
-        Ok(match (parse(&created.uri), created.other_spelling.as_ref().and_then(parse)) {
-            (Some(first), Some(other)) => Some(if self.store.head(&first).await?.is_some() { first } else { other }),
-            (first, other) => first.or(other),
-        })
+        let (first, other) = match (parse(&created.uri), created.other_spelling.as_ref().and_then(parse)) {
+            (Some(first), Some(other)) => (first, other),
+            (first, other) => {
+                return Ok(first.or(other).is_some_and(|uri| self.route_object(index, &uri, true, routes)));
+            }
+        };
+        let ((folder, name), (other_folder, other_name)) = (first.split(), other.split());
+        let is_real = match routes.spellings.get(folder.as_str()) {
+            _ if folder == other_folder => [true; 2],
+            Some(&[is_first, is_other]) if is_first != is_other => [is_first, is_other],
+            _ => {
+                let found = futures::future::try_join(self.store.head(&first), self.store.head(&other)).await?;
+                let found = [found.0.is_some(), found.1.is_some()];
+                routes.spellings.insert(folder.as_str().to_owned(), found);
+                found
+            }
+        };
+        // A name that may be misspelt must not be recorded as missing.
+        let is_name_sure = name == other_name && is_real != [true; 2];
+        for (uri, _) in [&first, &other].into_iter().zip(is_real).filter(|(_, is_real)| *is_real) {
+            self.route_object(index, uri, is_name_sure, routes);
+        }
+        Ok(is_real.contains(&true))
     }
 
-    fn route_object(&self, index: usize, uri: &Uri, routes: &mut Routes) -> bool {
+    fn route_object(&self, index: usize, uri: &Uri, is_name_sure: bool, routes: &mut Routes) -> bool {
         let (folder, name) = uri.split();
         let mut is_of_concern = false;
         for (position, served) in self.served.iter().enumerate() {
@@ -103,7 +123,7 @@ impl Worker {
                 let interest = routes.name(index, position, path);
                 interest.has_news = true;
                 interest.closes |= is_marker;
-                interest.told.extend((!is_marker).then(|| name.to_owned()));
+                interest.told.extend((is_name_sure && !is_marker).then(|| name.to_owned()));
                 is_of_concern = true;
             }
         }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, TimeDelta, Utc};
 use filedge_audit::Partition;
-use filedge_base::{Result, excerpt};
+use filedge_base::{Error, Result, excerpt};
 use filedge_config::Span;
 use filedge_store::Uri;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, stream};
+use tracing::error;
 
 use super::route::Interest;
 use super::served::is_hidden;
@@ -22,6 +23,13 @@ const ROWS_PER_STATEMENT: usize = 1000;
 pub(super) enum Search {
     Sweep,
     Range { from: DateTime<Utc>, to: DateTime<Utc> },
+}
+
+/// A folder that cannot be listed hides only the partitions below it.
+#[derive(Default)]
+struct Found {
+    rows: Vec<Partition>,
+    errors: Vec<Error>,
 }
 
 impl Worker {
@@ -39,11 +47,13 @@ impl Worker {
                 |served: &'a Served| async move { (served, control.guard(self.find(served, *search)).await) };
             let pipelines: Vec<_> = self.served.iter().map(search_one).collect();
             let mut results = stream::iter(pipelines).buffered(CONCURRENT_PIPELINES);
-            while let Some((served, rows)) = results.next().await {
-                let rows = rows.unwrap_or_else(|error| {
+            while let Some((served, result)) = results.next().await {
+                let Found { rows, errors } =
+                    result.unwrap_or_else(|error| Found { rows: Vec::new(), errors: vec![error] });
+                for error in errors {
+                    error!(target: "filedge.partition", event = "sweep.failed", pipeline = served.name(), %error);
                     report.fail(triggers, &error.about(format_args!("pipeline {}", excerpt(served.name()))));
-                    Vec::new()
-                });
+                }
                 for (turn, row) in rows.into_iter().enumerate() {
                     let key = (served.name(), row.prefix.clone());
                     let (_, job) =
@@ -62,24 +72,27 @@ impl Worker {
         found.into_iter().map(|(_, job)| job).collect()
     }
 
-    async fn find(&self, served: &Served, search: Search) -> Result<Vec<Partition>> {
-        let Some(root) = served.input() else { return Ok(Vec::new()) };
+    async fn find(&self, served: &Served, search: Search) -> Result<Found> {
+        let Some(root) = served.input() else { return Ok(Found::default()) };
         if let Search::Range { from, to } = search {
             let overlaps = |span: Span| span.end.is_none_or(|end| end > from) && span.start.is_none_or(|at| at < to);
             let has_time = served.source.partition.has_time();
-            return if has_time { self.ask_for_folders(served, root, &overlaps).await } else { Ok(Vec::new()) };
+            return if has_time { self.ask_for_folders(served, root, &overlaps).await } else { Ok(Found::default()) };
         }
 
         let (now, last_sweep) = self.audit.last_sweep(served.name(), served.stage()).await?;
         let reach = served.source.lookback.saturating_add(served.source.close_after.unwrap_or_default());
         let reach = TimeDelta::from_std(reach).unwrap_or(TimeDelta::MAX);
         let since = last_sweep.unwrap_or(now).min(now).checked_sub_signed(reach).unwrap_or(DateTime::<Utc>::MIN_UTC);
-        self.ask_for_folders(served, root, &|span| span.end.is_none_or(|end| end >= since)).await?;
-        self.audit.record_sweep(served.name(), served.stage(), now).await?;
+        let is_in_reach = |span: Span| span.end.is_none_or(|end| end >= since);
+        let Found { errors, .. } = self.ask_for_folders(served, root, &is_in_reach).await?;
+        // After a walk with gaps, the next must reach as far back as this one.
+        let walked_to = if errors.is_empty() { now } else { last_sweep.unwrap_or(now) };
+        self.audit.record_sweep(served.name(), served.stage(), walked_to).await?;
 
-        let mut due = self.audit.due_partitions(served.name(), served.stage()).await?;
-        due.retain(|row| served.owns(row));
-        Ok(due)
+        let mut rows = self.audit.due_partitions(served.name(), served.stage()).await?;
+        rows.retain(|row| served.owns(row));
+        Ok(Found { rows, errors })
     }
 
     async fn ask_for_folders(
@@ -87,13 +100,14 @@ impl Worker {
         served: &Served,
         root: &Uri,
         is_wanted: &(dyn Fn(Span) -> bool + Sync),
-    ) -> Result<Vec<Partition>> {
+    ) -> Result<Found> {
         let template = &served.source.partition;
-        let mut paths = vec![String::new()];
+        let (mut paths, mut errors) = (vec![String::new()], Vec::new());
         for _ in 0..template.depth() {
             let listings: Vec<_> = paths.iter().map(|path| self.subfolders(root, path)).collect();
-            let children: Vec<_> = stream::iter(listings).buffered(CONCURRENT_LISTINGS).try_concat().await?;
-            paths = children.into_iter().filter(|path| template.matches(path).is_some_and(is_wanted)).collect();
+            let listed: Vec<_> = stream::iter(listings).buffered(CONCURRENT_LISTINGS).collect().await;
+            let children = listed.into_iter().filter_map(|listing| listing.map_err(|error| errors.push(error)).ok());
+            paths = children.flatten().filter(|path| template.matches(path).is_some_and(is_wanted)).collect();
         }
         let mut rows = Vec::new();
         for paths in paths.chunks(ROWS_PER_STATEMENT) {
@@ -101,7 +115,7 @@ impl Worker {
             rows.extend(self.audit.ask(served.ask(false, false), &partitions).await?);
         }
         rows.sort_by(|a, b| a.prefix.cmp(&b.prefix));
-        Ok(rows)
+        Ok(Found { rows, errors })
     }
 
     async fn subfolders(&self, root: &Uri, path: &str) -> Result<Vec<String>> {

@@ -131,7 +131,7 @@ impl Loader {
         });
 
         log_phases("start", objects.len() as u64);
-        let heartbeat = AbortOnDropHandle::new(tokio::spawn(run.clone().keep_claims_alive()));
+        let heartbeat = AbortOnDropHandle::new(tokio::spawn(run.clone().keep_claims_alive().in_current_span()));
         let loaded = run.load_groups(objects).await;
         drop(heartbeat);
         let released = run.release(run.interruption(&loaded, had_whole_allowance)).await;

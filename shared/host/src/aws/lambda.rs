@@ -8,8 +8,9 @@ use lambda_runtime::{Diagnostic, LambdaEvent, service_fn};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::Host;
+use super::emf;
 use crate::Handler;
+use crate::platform::{Host, print_line};
 
 /// `lambda_runtime` panics without any of these.
 const PLATFORM_VARIABLES: [&str; 4] = [
@@ -18,15 +19,21 @@ const PLATFORM_VARIABLES: [&str; 4] = [
     "AWS_LAMBDA_FUNCTION_VERSION",
     "AWS_LAMBDA_FUNCTION_MEMORY_SIZE",
 ];
+/// Kept back from the handler, for the metrics and the reply.
+const REPLY_TIME: Duration = Duration::from_millis(100);
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
-pub(super) async fn run(host: &Host<impl Handler>) -> Result<()> {
+pub async fn run(host: &Host<impl Handler>) -> Result<()> {
     if let Some(name) = PLATFORM_VARIABLES.iter().find(|name| std::env::var(name).is_err()) {
         return Err(Error::config(format!("{name} is not set; run this on AWS Lambda or under `cargo lambda watch`")));
     }
     let invoke = |LambdaEvent { payload, context }: LambdaEvent<Value>| async move {
-        let control = Control::default().with_deadline(Instant::now() + time_left(context.deadline, SystemTime::now()));
-        let reply = host.invoke(&context.request_id, &payload, &control).await;
+        let time = time_left(context.deadline, SystemTime::now()).saturating_sub(REPLY_TIME);
+        let control = Control::default().with_deadline(Instant::now() + time);
+        let (reply, metrics) = host.invoke(&context.request_id, &payload, &control).await;
+        for line in emf::lines(&metrics, &context.env_config.function_name, &context.request_id) {
+            print_line(&line.to_string());
+        }
         reply.map_err(|error| Diagnostic { error_type: error.kind().name().into(), error_message: error.to_string() })
     };
     let ended = lambda_runtime::run(service_fn(invoke)).await;

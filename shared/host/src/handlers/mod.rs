@@ -1,6 +1,5 @@
 //! What each function does with a payload, on any platform.
 
-mod catalog;
 mod partitions;
 mod status;
 
@@ -11,6 +10,7 @@ use filedge_events::Unreadable;
 use serde::Serialize;
 use serde_json::Value;
 
+use crate::Metrics;
 pub use partitions::PartitionHandler;
 pub use status::StatusHandler;
 
@@ -18,7 +18,7 @@ pub use status::StatusHandler;
 #[async_trait]
 pub trait Handler: Send + Sync {
     /// Returns by `control`'s deadline, and leaves nothing running.
-    async fn handle(&self, payload: &Value, control: &Control) -> Result<Value>;
+    async fn handle(&self, payload: &Value, control: &Control, metrics: &mut Metrics) -> Result<Value>;
 }
 
 fn bad_request(Unreadable(reason): Unreadable) -> Error {

@@ -1,25 +1,31 @@
 use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_lambda_events::sqs::SqsBatchResponse;
 use filedge_audit::Stage;
-use filedge_base::{Error, Result};
-use filedge_engine::{Control, Report};
+use filedge_base::{Error, ErrorKind, Result};
+use filedge_engine::{Control, Report, Worker};
 use filedge_events::{Delivery, Message, Trigger};
 use serde::Serialize;
 use serde_json::Value;
+use tokio::time::{Instant, timeout};
 use tracing::{error, warn};
 
-use super::catalog::Catalog;
 use super::{Handler, bad_request, to_json};
-use crate::Settings;
+use crate::{Catalog, Metrics, Settings};
 
 /// Lambda fails an invocation whose reply passes 6 MB. The rest is room for 10,000 failed messages.
 const MAX_SUMMARY_BYTES: usize = 4 << 20;
+/// Measuring the lag reads all of a pipeline's partitions, so between sweeps it is done at most this often.
+const LAG_INTERVAL: Duration = Duration::from_secs(60);
+const LAG_PATIENCE: Duration = Duration::from_secs(10);
 
 /// compact-on-prefix-close or run-per-partition.
 pub struct PartitionHandler {
     catalog: Catalog,
+    lag_measured_at: Mutex<Option<Instant>>,
 }
 
 #[derive(Serialize)]
@@ -36,23 +42,44 @@ struct Reply {
 impl PartitionHandler {
     /// Never connects to a destination, so it needs none of their secrets.
     pub fn compacting(settings: &Settings) -> Result<Self> {
-        Ok(Self { catalog: Catalog::new(Stage::Compact, settings)? })
+        Ok(Self { catalog: Catalog::of_function(Stage::Compact, settings)?, lag_measured_at: Mutex::default() })
     }
 
     pub fn loading(settings: &Settings) -> Result<Self> {
-        Ok(Self { catalog: Catalog::new(Stage::Load, settings)? })
+        Ok(Self { catalog: Catalog::of_function(Stage::Load, settings)?, lag_measured_at: Mutex::default() })
     }
 
-    async fn work(&self, triggers: &[Trigger], control: &Control) -> Result<Reply> {
-        let edition = control.guard(self.catalog.current()).await?;
+    async fn work(&self, triggers: &[Trigger], control: &Control, metrics: &mut Metrics) -> Result<Reply> {
+        let as_setting =
+            |error: Error| if error.is(ErrorKind::NotFound) { Error::config(error.to_string()) } else { error };
+        let edition = control.guard(self.catalog.current()).await.map_err(as_setting)?;
         let mut report = edition.worker.handle(triggers, control).await;
+        metrics.add(&report);
+        metrics.other_failures += edition.problems.len() as u64;
+        if triggers.contains(&Trigger::Sweep) || (!report.partitions.is_empty() && self.is_lag_old()) {
+            self.measure_lag(&edition.worker, control, metrics).await;
+        }
         let omitted = keep_what_fits(&mut report.partitions, MAX_SUMMARY_BYTES);
         let partitions_omitted = (omitted > 0).then_some(omitted);
         Ok(Reply { report, partitions_omitted, config_errors: edition.problems.clone(), batch: None })
     }
 
-    async fn single(&self, trigger: Trigger, control: &Control) -> Result<Reply> {
-        let reply = self.work(&[trigger], control).await?;
+    fn is_lag_old(&self) -> bool {
+        let measured_at = self.lag_measured_at.lock().unwrap_or_else(PoisonError::into_inner);
+        measured_at.is_none_or(|time| time.elapsed() >= LAG_INTERVAL)
+    }
+
+    /// The work is done by now, so a lag that cannot be measured fails nothing.
+    async fn measure_lag(&self, worker: &Worker, control: &Control, metrics: &mut Metrics) {
+        let Ok(Ok(lags)) = timeout(LAG_PATIENCE, worker.lag_seconds(control)).await else { return };
+        for (pipeline, lag) in lags {
+            metrics.pipelines.entry(pipeline).or_default().lag_seconds = Some(lag);
+        }
+        *self.lag_measured_at.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+    }
+
+    async fn single(&self, trigger: Trigger, control: &Control, metrics: &mut Metrics) -> Result<Reply> {
+        let reply = self.work(&[trigger], control, metrics).await?;
         let Some(failure) = reply.report.errors.first() else { return Ok(reply) };
         // The error takes the reply's place. One line for each partition stays within a log's limit on lines.
         for entry in &reply.report.partitions {
@@ -62,7 +89,7 @@ impl PartitionHandler {
         Err(failure.error.clone())
     }
 
-    async fn batch(&self, messages: Vec<Message>, control: &Control) -> Result<Reply> {
+    async fn batch(&self, messages: Vec<Message>, control: &Control, metrics: &mut Metrics) -> Result<Reply> {
         let mut failed = BTreeSet::new();
         let mut fail = |id: &str, error: &Error| {
             if failed.insert(id.to_owned()) {
@@ -76,10 +103,13 @@ impl PartitionHandler {
                     ids.push(id);
                     triggers.push(trigger);
                 }
-                Err(unreadable) => fail(&id, &bad_request(unreadable)),
+                Err(unreadable) => {
+                    metrics.other_failures += 1;
+                    fail(&id, &bad_request(unreadable));
+                }
             }
         }
-        let reply = self.work(&triggers, control).await?;
+        let reply = self.work(&triggers, control, metrics).await?;
         for failure in &reply.report.errors {
             fail(&ids[failure.trigger], &failure.error);
         }
@@ -91,10 +121,10 @@ impl PartitionHandler {
 
 #[async_trait]
 impl Handler for PartitionHandler {
-    async fn handle(&self, payload: &Value, control: &Control) -> Result<Value> {
+    async fn handle(&self, payload: &Value, control: &Control, metrics: &mut Metrics) -> Result<Value> {
         to_json(&match filedge_events::parse(payload) {
-            Delivery::Single(trigger) => self.single(trigger.map_err(bad_request)?, control).await?,
-            Delivery::Queue(messages) => self.batch(messages, control).await?,
+            Delivery::Single(trigger) => self.single(trigger.map_err(bad_request)?, control, metrics).await?,
+            Delivery::Queue(messages) => self.batch(messages, control, metrics).await?,
         })
     }
 }

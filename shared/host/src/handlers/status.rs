@@ -6,7 +6,7 @@ use filedge_events::{Delivery, Trigger};
 use serde_json::Value;
 
 use super::{Handler, to_json};
-use crate::Settings;
+use crate::{Metrics, Settings};
 
 /// status-query.
 pub struct StatusHandler {
@@ -21,7 +21,7 @@ impl StatusHandler {
 
 #[async_trait]
 impl Handler for StatusHandler {
-    async fn handle(&self, payload: &Value, control: &Control) -> Result<Value> {
+    async fn handle(&self, payload: &Value, control: &Control, _: &mut Metrics) -> Result<Value> {
         match filedge_events::parse(payload) {
             Delivery::Single(Ok(Trigger::Sweep)) => to_json(&control.guard(self.audit.status()).await?),
             _ => Err(Error::new(ErrorKind::BadRequest, "status-query takes the payload {}")),

@@ -17,6 +17,7 @@ use tokio::task::AbortHandle;
 use tokio::time::timeout;
 use tokio_postgres::Client;
 
+pub use options::with_options;
 use settings::Settings;
 use tls::Tls;
 

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 pub(super) type Options = BTreeMap<String, String>;
 
@@ -15,6 +15,16 @@ pub(super) fn split(text: &str) -> Option<Options> {
         Some(url) => from_url(url),
         None => from_keywords(text).filter(|options| !options.is_empty()),
     }
+}
+
+/// A connection string with the options of `query`, as in `host=db&sslmode=require`, in place of its own of those names.
+/// `None` if either is malformed.
+pub fn with_options(text: &str, query: &str) -> Option<String> {
+    let mut options = split(text.trim())?;
+    options.extend(from_url(&format!("/?{query}"))?);
+    let encoded = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
+    let pairs: Vec<_> = options.iter().map(|(name, value)| format!("{}={}", encoded(name), encoded(value))).collect();
+    Some(format!("postgresql:///?{}", pairs.join("&")))
 }
 
 /// `user:password@host:port,host:port/dbname?name=value&…`, where every part may be left out.

@@ -1,0 +1,36 @@
+//! Metrics as log lines in CloudWatch's embedded metric format.
+
+use chrono::Utc;
+use serde_json::{Value, json};
+
+use crate::Metrics;
+
+const NAMESPACE: &str = "Filedge";
+
+/// Each number stands in one line, so that a function's total is the sum over its lines.
+pub fn lines(metrics: &Metrics, function: &str, request_id: &str) -> Vec<Value> {
+    let line = |pipeline: Option<&str>, values: &[(&str, &str, u64)]| {
+        let mut line = json!({"event": "metrics", "request_id": request_id, "FunctionName": function});
+        let mut dimensions = vec![json!(["FunctionName"])];
+        if let Some(pipeline) = pipeline {
+            line["Pipeline"] = pipeline.into();
+            dimensions.push(json!(["FunctionName", "Pipeline"]));
+        }
+        values.iter().for_each(|(name, _, value)| line[name] = (*value).into());
+        let names: Vec<_> = values.iter().map(|(name, unit, _)| json!({"Name": name, "Unit": unit})).collect();
+        let directive = json!({"Namespace": NAMESPACE, "Dimensions": dimensions, "Metrics": names});
+        line["_aws"] = json!({"Timestamp": Utc::now().timestamp_millis(), "CloudWatchMetrics": [directive]});
+        line
+    };
+    let mut lines = Vec::new();
+    for (pipeline, counts) in &metrics.pipelines {
+        let sums = [("Files", counts.files), ("Rows", counts.rows), ("Failures", counts.failures)];
+        let mut values = Vec::from(sums.map(|(name, sum)| (name, "Count", sum)));
+        values.extend(counts.lag_seconds.map(|lag| ("LagSeconds", "Seconds", lag)));
+        lines.push(line(Some(pipeline), &values));
+    }
+    if metrics.other_failures > 0 {
+        lines.push(line(None, &[("Failures", "Count", metrics.other_failures)]));
+    }
+    lines
+}
