@@ -8,6 +8,7 @@ mod output;
 mod run;
 mod signals;
 mod status;
+mod sweep;
 mod usage;
 
 use filedge_tests::{Fault, Output, S3Proxy, S3Request, orders, wait_until};

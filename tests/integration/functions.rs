@@ -1,13 +1,22 @@
 //! The three functions' binaries, on PostgreSQL and S3.
 
+mod deadlines;
 mod examples;
+mod operation;
 mod partitions;
 mod payloads;
+mod queue;
+mod refusals;
+mod secrets;
 mod settings;
+mod sweeps;
+mod triggers;
 
 use std::ops::Range;
+use std::time::Duration;
 
-use filedge_tests::{Bucket, Database, Function, S3Proxy, orders};
+use chrono::{TimeDelta, Utc};
+use filedge_tests::{Bucket, Database, Fault, Function, S3Proxy, S3Request, orders};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
@@ -15,6 +24,7 @@ const COMPACT: &str = "compact-on-prefix-close";
 const RUN: &str = "run-per-partition";
 const STATUS: &str = "status-query";
 
+const HOURLY: &str = "dt=%Y-%m-%d/hour=%H";
 const HOUR_0: &str = "dt=2026-05-24/hour=00";
 const HOUR_1: &str = "dt=2026-05-24/hour=01";
 const ROWS_PER_FILE: u64 = 3;
@@ -27,6 +37,8 @@ struct Deployment {
     bucket: Bucket,
     db: Database,
     s3: S3Proxy,
+    /// The loader's.
+    env: Vec<(String, String)>,
     compact: Function,
     run: Function,
     status: Function,
@@ -35,29 +47,42 @@ struct Deployment {
 /// A pipeline that loads hourly partitions of `TABLE/` into `TABLE`. `rules` are more lines of its `source:` block.
 fn pipeline(bucket: &Bucket, table: &str, rules: &[&str]) -> String {
     let head = orders::pipeline("postgres", "${ORDERS_DB_URL}").replace("table: orders", &format!("table: {table}"));
-    let source = format!("source:\n  landing: s3://BUCKET/{table}/\n  partition: dt=%Y-%m-%d/hour=%H\n");
+    let source = format!("source:\n  landing: s3://BUCKET/{table}/\n  partition: '{HOURLY}'\n");
     [head, source, rules.concat()].concat().replace("BUCKET", bucket.name())
 }
 
 impl Deployment {
     async fn start(rules: &[&str]) -> Self {
+        Self::partitioned(HOURLY, rules).await
+    }
+
+    async fn partitioned(template: &str, rules: &[&str]) -> Self {
         let (bucket, db, s3) = tokio::join!(Bucket::new(), Database::new(), S3Proxy::start());
-        bucket.put("pipelines/orders.yaml", pipeline(&bucket, "orders", rules)).await;
+        bucket.put("pipelines/orders.yaml", pipeline(&bucket, "orders", rules).replace(HOURLY, template)).await;
         let mut env = s3.env();
         env.push(("FILEDGE_AUDIT_DB_URL".into(), db.url()));
         let status = Function::start(STATUS, env.clone()).await;
         env.push(("FILEDGE_CONFIG".into(), bucket.uri("pipelines/")));
         let compact = Function::start(COMPACT, env.clone()).await;
         env.push(("ORDERS_DB_URL".into(), db.url()));
-        let run = Function::start(RUN, env).await;
-        Self { bucket, db, s3, compact, run, status }
+        let run = Function::start(RUN, env.clone()).await;
+        Self { bucket, db, s3, env, compact, run, status }
+    }
+
+    /// One more process, with these variables too.
+    async fn function(&self, name: &str, env: impl IntoIterator<Item = (String, String)>) -> Function {
+        Function::start(name, self.env.iter().cloned().chain(env)).await
+    }
+
+    /// Replaces the pipeline file. A function that has read the old one keeps it for a minute.
+    async fn publish(&self, rules: &[&str]) {
+        self.bucket.put("pipelines/orders.yaml", pipeline(&self.bucket, "orders", rules)).await;
     }
 
     /// Lands one file for each number, whose orders no other number has, and returns their notification.
     async fn land(&self, partition: &str, files: Range<u64>) -> Value {
         let key = |file| format!("orders/{partition}/part {file:05}+é.ndjson");
-        let rows = |file| orders::ndjson(file * ROWS_PER_FILE..(file + 1) * ROWS_PER_FILE);
-        self.bucket.put_many(files.clone().map(|file| (key(file), rows(file)))).await;
+        self.bucket.put_many(files.clone().map(|file| (key(file), rows_of(file)))).await;
         self.notification(files.map(key))
     }
 
@@ -69,9 +94,8 @@ impl Deployment {
 
     fn notification(&self, keys: impl IntoIterator<Item = String>) -> Value {
         let record = |key: String| {
-            let key = utf8_percent_encode(&key, NON_ALPHANUMERIC).to_string().replace("%20", "+");
             json!({"eventVersion": "2.1", "eventSource": "aws:s3", "eventName": "ObjectCreated:Put",
-                "s3": {"bucket": {"name": self.bucket.name()}, "object": {"key": key}}})
+                "s3": {"bucket": {"name": self.bucket.name()}, "object": {"key": form_encoded(&key)}}})
         };
         json!({"Records": keys.into_iter().map(record).collect::<Vec<_>>()})
     }
@@ -83,6 +107,17 @@ impl Deployment {
     /// Tells the loader of everything under the compacted prefix, bookkeeping included, as the bucket would.
     async fn load_batches(&self) -> Value {
         self.run.invoke(self.notification(self.bucket.keys("compacted/").await)).await.unwrap()
+    }
+
+    async fn sweep(&self) {
+        self.compact.invoke(schedule()).await.unwrap();
+        self.run.invoke(schedule()).await.unwrap();
+    }
+
+    /// Has the server end every session but the test's, and returns their number.
+    async fn end_connections(&self) -> i64 {
+        let others = "pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()";
+        self.db.count(&format!("SELECT count(pg_terminate_backend(pid, 60000)) FROM {others}")).await
     }
 
     async fn status(&self) -> Value {
@@ -105,6 +140,35 @@ impl Deployment {
         let reads = self.s3.take_requests().into_iter().filter(|request| request.is_read() && is_data(request.key()));
         reads.map(|request| request.key().to_owned()).collect()
     }
+}
+
+fn rows_of(file: u64) -> String {
+    orders::ndjson(file * ROWS_PER_FILE..(file + 1) * ROWS_PER_FILE)
+}
+
+fn hours_ago(hours: i64) -> String {
+    (Utc::now() - TimeDelta::hours(hours)).format(HOURLY).to_string()
+}
+
+fn form_encoded(key: &str) -> String {
+    utf8_percent_encode(key, NON_ALPHANUMERIC).to_string().replace("%20", "+")
+}
+
+fn message(id: &str, body: impl ToString) -> Value {
+    json!({"eventSource": "aws:sqs", "messageId": id, "body": body.to_string()})
+}
+
+fn batch(messages: impl IntoIterator<Item = Value>) -> Value {
+    json!({"Records": Vec::from_iter(messages)})
+}
+
+fn failed_messages(reply: &Value) -> Vec<&str> {
+    reply["batchItemFailures"].as_array().unwrap().iter().map(|item| item["itemIdentifier"].as_str().unwrap()).collect()
+}
+
+fn lists(request: &S3Request, folder: &str) -> bool {
+    let query = percent_encoding::percent_decode_str(&request.query).decode_utf8_lossy();
+    query.split('&').any(|pair| pair.strip_prefix("prefix=") == Some(folder))
 }
 
 fn is_data(key: &str) -> bool {
@@ -131,6 +195,10 @@ fn assert_error(reply: Result<Value, Value>, kind: &str, words: &str) {
 
 fn schedule() -> Value {
     serde_json::from_str(include_str!("../../examples/events/schedule.json")).unwrap()
+}
+
+fn logged(function: &Function, event: &str) -> Vec<Value> {
+    log_lines(function).into_iter().filter(|line| line["event"] == event).collect()
 }
 
 /// Every line of the log, each of which must be JSON.

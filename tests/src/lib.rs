@@ -2,6 +2,7 @@
 //!
 //! Every helper panics when it fails, which fails the test.
 
+mod aws;
 mod bucket;
 mod database;
 mod function;
@@ -19,6 +20,7 @@ mod worker;
 
 use std::time::{Duration, Instant};
 
+pub use aws::{ScriptedAws, SqsQueue};
 pub use bucket::{Bucket, s3_env};
 pub use database::{Database, postgres_ca};
 pub use function::Function;
@@ -28,7 +30,7 @@ pub use rustix::process::Signal;
 pub use s3_proxy::{Fault, S3Proxy, S3Request};
 pub use scenario::{Db, Scenario};
 pub use server::Moto;
-pub use tcp_proxy::TcpProxy;
+pub use tcp_proxy::{Loss, TcpProxy};
 pub use terminal::Terminal;
 pub use watch::LambdaWatch;
 pub use worker::Worker;

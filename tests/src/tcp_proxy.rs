@@ -1,4 +1,5 @@
 use std::io;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -6,13 +7,20 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use crate::Database;
 use crate::listener::Listener;
+use crate::{Database, service};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Action {
     Cut,
     Stall,
+}
+
+/// What a client meets when it next uses a connection that the network has forgotten.
+#[derive(Clone, Copy, Debug)]
+pub enum Loss {
+    Silence,
+    Reset,
 }
 
 #[derive(Default)]
@@ -21,6 +29,7 @@ struct State {
     stalled: bool,
     bytes_per_second: Option<u32>,
     cut: CancellationToken,
+    loss: Arc<OnceLock<Loss>>,
 }
 
 /// Stands in front of a database and breaks or slows its connections.
@@ -32,15 +41,29 @@ pub struct TcpProxy {
 
 impl TcpProxy {
     pub async fn start(database: &Database) -> Self {
-        let (port, state) = (database.port(), watch::Sender::<State>::default());
+        let proxy = Self::before(database.port()).await;
+        Self { url: database.url_through(proxy.port()), ..proxy }
+    }
+
+    /// In front of the S3 server instead. Unlike [`S3Proxy`](crate::S3Proxy), it keeps connections open.
+    pub async fn before_s3() -> Self {
+        Self::before(service("FILEDGE_TEST_S3_ENDPOINT").rsplit(':').next().unwrap().parse().unwrap()).await
+    }
+
+    async fn before(port: u16) -> Self {
+        let state = watch::Sender::<State>::default();
         let shared = state.clone();
         let listener = Listener::start(move |client| serve(client, port, shared.clone())).await;
-        Self { url: database.url_through(listener.port), listener, state }
+        Self { url: String::new(), listener, state }
     }
 
     /// The database's URL through the proxy, with TLS off so that the proxy can read the messages.
     pub fn url(&self) -> String {
         format!("{}?sslmode=disable", self.url)
+    }
+
+    pub fn endpoint(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port())
     }
 
     pub fn port(&self) -> u16 {
@@ -68,6 +91,11 @@ impl TcpProxy {
         self.state.send_modify(|state| std::mem::take(&mut state.cut).cancel());
     }
 
+    /// Kills the connections that are open now, and tells no client.
+    pub fn lose_all(&self, loss: Loss) {
+        self.state.send_modify(|state| std::mem::take(&mut state.loss).set(loss).unwrap());
+    }
+
     /// Forwards nothing, either way, and keeps every connection open.
     pub fn stall(&self) {
         self.state.send_modify(|state| state.stalled = true);
@@ -85,7 +113,7 @@ impl TcpProxy {
 }
 
 async fn serve(mut client: TcpStream, port: u16, state: watch::Sender<State>) -> io::Result<()> {
-    let cut = state.borrow().cut.clone();
+    let (cut, loss) = (state.borrow().cut.clone(), state.borrow().loss.clone());
     let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
     server.set_nodelay(true)?;
     let (mut from_client, mut to_client) = client.split();
@@ -100,6 +128,11 @@ async fn serve(mut client: TcpStream, port: u16, state: watch::Sender<State>) ->
             flowing().await;
             if length == 0 {
                 break;
+            }
+            match loss.get() {
+                Some(Loss::Silence) => continue,
+                Some(Loss::Reset) => return Ok(()),
+                None => {}
             }
             let rate = state.borrow().bytes_per_second;
             if let Some(rate) = rate {

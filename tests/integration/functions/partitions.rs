@@ -1,14 +1,8 @@
 //! A partition's way from landed files to rows.
 
-use chrono::{TimeDelta, Utc};
-
 use super::*;
 
 const BY_TIME: &str = "  close: {after_minutes: 5}\n  lookback_hours: 6\n";
-
-fn hours_ago(hours: i64) -> String {
-    (Utc::now() - TimeDelta::hours(hours)).format("dt=%Y-%m-%d/hour=%H").to_string()
-}
 
 #[tokio::test]
 async fn compacts_once_the_marker_lands_and_loads_on_the_batch() {
@@ -93,17 +87,17 @@ async fn a_second_pass_adds_nothing_and_reads_no_data() {
 }
 
 #[tokio::test]
-async fn ten_thousand_objects_become_exactly_their_rows() {
+async fn a_partition_longer_than_a_listing_page_becomes_exactly_its_rows() {
     let site = Deployment::start(&[BY_MARKER, COMPACTED]).await;
-    site.land(HOUR_0, 0..10_000).await;
+    site.land(HOUR_0, 0..1_001).await;
     let marker = site.land_marker(HOUR_0).await;
     // Straight to the server: the proxy's connection for each request would take most of the time.
     let env = [("FILEDGE_CONFIG", site.bucket.uri("pipelines/")), ("FILEDGE_AUDIT_DB_URL", site.db.url())];
     let compact = Function::start(COMPACT, env).await;
-    for batches in [10, 0] {
+    for batches in [2, 0] {
         assert_eq!(total(&compact.invoke(marker.clone()).await.unwrap(), "compact", "batches_written"), batches);
         assert_eq!(total(&site.load_batches().await, "run", "committed"), batches);
-        site.assert_loaded(10_000).await;
+        site.assert_loaded(1_001).await;
     }
 }
 

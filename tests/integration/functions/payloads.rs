@@ -1,14 +1,6 @@
 //! Direct payloads, queue batches, errors and deadlines.
 
-use std::time::Duration;
-
-use filedge_tests::{Fault, S3Request};
-
 use super::*;
-
-fn message(id: &str, body: impl ToString) -> Value {
-    json!({"eventSource": "aws:sqs", "messageId": id, "body": body.to_string()})
-}
 
 #[tokio::test]
 async fn a_prefix_closes_its_partition_by_either_name() {
@@ -117,8 +109,7 @@ async fn a_warm_function_outlives_its_connections() {
     for file in 0..2 {
         site.run.invoke(site.land(HOUR_0, file..file + 1).await).await.unwrap();
         assert_eq!(site.status().await["COMMITTED"], file + 1);
-        let others = "pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()";
-        assert!(site.db.count(&format!("SELECT count(pg_terminate_backend(pid, 60000)) FROM {others}")).await >= 3);
+        assert!(site.end_connections().await >= 3);
     }
     site.assert_loaded(2).await;
 }

@@ -1,12 +1,11 @@
 //! Environment variables, and pipeline files that are wrong or that change.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use filedge_base::ErrorKind;
 use filedge_engine::Control;
-use filedge_host::{Handler, PartitionHandler, Settings};
-use filedge_tests::{Fault, Run, S3Request, binary};
+use filedge_host::{Handler, Metrics, PartitionHandler, Settings};
+use filedge_tests::{Run, binary};
 
 use super::*;
 
@@ -18,10 +17,13 @@ async fn a_wrong_setting_is_named_in_every_reply() {
     std::fs::write(path("secret.yaml"), orders::pipeline("postgres", "${ORDERS_DB_URL}")).unwrap();
     let audit = ("FILEDGE_AUDIT_DB_URL", format!("sqlite:///{}", path("audit.db")));
     let config = |name| vec![audit.clone(), ("FILEDGE_CONFIG", path(name))];
+    let with_queue = |url: &str| [config("empty"), vec![("FILEDGE_QUEUE_URL", url.into())]].concat();
     for (name, env, words) in [
         (STATUS, vec![], "FILEDGE_AUDIT_DB_URL is not set"),
         (STATUS, vec![audit.clone(), ("FILEDGE_LOG_LEVEL", "loud".into())], "FILEDGE_LOG_LEVEL is 'loud'"),
         (COMPACT, vec![audit.clone()], "FILEDGE_CONFIG is not set"),
+        (COMPACT, with_queue("arn:aws:sqs:us-east-1:123456789012:work"), "FILEDGE_QUEUE_URL: expected a URL"),
+        (RUN, with_queue("http://127.0.0.1/123456789012/work.fifo"), "FILEDGE_QUEUE_URL: names a FIFO queue"),
         (COMPACT, config("absent.yaml"), "absent.yaml: no such pipeline file"),
         (COMPACT, config("empty"), "empty: no pipeline file found"),
         (COMPACT, config("secret.yaml"), "source"),
@@ -82,7 +84,8 @@ async fn pipeline_files_are_read_again_after_a_minute() {
     let load = async |table: &str, id| {
         let key = format!("{table}/{HOUR_0}/{id}.ndjson");
         bucket.put(&key, orders::ndjson([id])).await;
-        let reply = handler.handle(&json!({"objects": [bucket.uri(&key)]}), &Control::default()).await;
+        let payload = json!({"objects": [bucket.uri(&key)]});
+        let reply = handler.handle(&payload, &Control::default(), &mut Metrics::default()).await;
         reply.map(|reply| total(&reply, "run", "committed")).map_err(|error| error.kind())
     };
     let a_minute_passes = async || {

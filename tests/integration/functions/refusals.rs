@@ -1,0 +1,70 @@
+//! Set-ups that could load rows twice.
+
+use super::*;
+
+#[tokio::test]
+async fn an_output_inside_a_landing_prefix_is_refused() {
+    let inside = "  compact: {output: 's3://BUCKET/orders/compacted/'}\n";
+    let site = Deployment::start(&[inside]).await;
+    let landed = site.land(HOUR_0, 0..1).await;
+    for function in [&site.compact, &site.run] {
+        assert_error(function.invoke(landed.clone()).await, "ConfigError", "overlaps the landing prefix of 'orders'");
+    }
+    assert_eq!(site.bucket.keys("orders/").await.len(), 1);
+
+    site.publish(&[]).await;
+    site.bucket.put("pipelines/refunds.yaml", pipeline(&site.bucket, "refunds", &[inside])).await;
+    let reply = site.run.invoke(landed).await.unwrap();
+    assert!(reply["config_errors"][0].as_str().unwrap().contains("the output of pipeline 'refunds'"), "{reply:#}");
+    site.assert_loaded(1).await;
+}
+
+#[tokio::test]
+async fn a_partition_keeps_the_mode_that_it_began_in() {
+    for (before, after, words) in [(COMPACTED, "", "was compacted"), ("", COMPACTED, "was loaded directly")] {
+        let site = Deployment::start(&[before]).await;
+        let hour = hours_ago(1);
+        let landed = site.land(&hour, 0..2).await;
+        site.sweep().await;
+
+        site.publish(&[after]).await;
+        let (compact, run) = tokio::join!(site.function(COMPACT, []), site.function(RUN, []));
+        let reads_landing = if after.is_empty() { &run } else { &compact };
+        assert_error(reads_landing.invoke(landed).await, "Refused", words);
+        let prefix = json!({"prefix": site.bucket.uri(&format!("orders/{hour}/"))});
+        assert_error(run.invoke(prefix).await, "Refused", words);
+        site.assert_loaded(2).await;
+
+        // A partition that is new takes the new mode.
+        reads_landing.invoke(site.land(HOUR_0, 2..3).await).await.unwrap();
+        run.invoke(json!({"prefix": site.bucket.uri(&format!("orders/{HOUR_0}/"))})).await.unwrap();
+        site.assert_loaded(3).await;
+
+        site.publish(&[before]).await;
+        site.sweep().await;
+        assert_eq!(site.state(&hour).await, "LOADED");
+        site.assert_loaded(3).await;
+    }
+}
+
+#[tokio::test]
+async fn a_shortened_log_is_refused_until_it_is_restored() {
+    let site = Deployment::start(&["  compact: {output: 's3://BUCKET/compacted/', max_files: 2}\n"]).await;
+    site.compact.invoke(site.land(HOUR_0, 0..3).await).await.unwrap();
+    site.load_batches().await;
+    let mut saved = Vec::new();
+    for key in site.bucket.keys("compacted/").await.into_iter().filter(|key| !is_data(key)) {
+        saved.push((key.clone(), site.bucket.get(&key).await));
+        site.bucket.delete(&key).await;
+    }
+
+    let late = site.land(HOUR_0, 3..4).await;
+    assert_error(site.compact.invoke(late.clone()).await, "Refused", "ends at record 0, but it had reached 2");
+    assert_eq!((site.batches().await.len(), site.state(HOUR_0).await), (2, json!("FAILED")));
+
+    site.bucket.put_many(saved).await;
+    site.compact.invoke(late).await.unwrap();
+    site.load_batches().await;
+    site.assert_loaded(4).await;
+    assert_eq!(site.state(HOUR_0).await, "LOADED");
+}
