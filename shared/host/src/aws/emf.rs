@@ -13,7 +13,7 @@ pub fn lines(metrics: &Metrics, function: &str, request_id: &str) -> Vec<Value> 
         let mut line = json!({"event": "metrics", "request_id": request_id, "FunctionName": function});
         let mut dimensions = vec![json!(["FunctionName"])];
         if let Some(pipeline) = pipeline {
-            line["Pipeline"] = pipeline.into();
+            line["Pipeline"] = dimension_value(pipeline).into();
             dimensions.push(json!(["FunctionName", "Pipeline"]));
         }
         values.iter().for_each(|(name, _, value)| line[name] = (*value).into());
@@ -33,4 +33,21 @@ pub fn lines(metrics: &Metrics, function: &str, request_id: &str) -> Vec<Value> 
         lines.push(line(None, &[("Failures", "Count", metrics.other_failures)]));
     }
     lines
+}
+
+/// CloudWatch takes only printable ASCII here.
+fn dimension_value(text: &str) -> String {
+    text.chars().map(|c| if matches!(c, ' '..='~') { c.to_string() } else { c.escape_unicode().to_string() }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pipeline_name_becomes_ascii() {
+        let mut metrics = Metrics::default();
+        metrics.pipelines.entry("café 'eu'".into()).or_default();
+        assert_eq!(lines(&metrics, "run", "r1")[0]["Pipeline"], "caf\\u{e9} 'eu'");
+    }
 }
