@@ -9,6 +9,8 @@ use super::copy::Storage;
 use crate::RECEIPTS_VERSION;
 use crate::columns::{self, Found, HASH_COLUMN};
 
+/// Each connection reserves so many `_id` values at a time, so that parallel loads do not queue for the sequence.
+const IDS_CACHED: u32 = 100;
 const MAX_IDENTIFIER_BYTES: usize = 63;
 
 /// What [`Found`] holds, from `pg_attribute AS a`.
@@ -148,6 +150,7 @@ impl Catalog {
         let index = format!("{}{HASH_COLUMN}_idx", names.table);
         let is_index_free =
             if index.len() <= MAX_IDENTIFIER_BYTES { is_missing(&names.qualified(&index)) } else { "false".into() };
+        let rows_literal = literal(&rows);
         let body = format!(
             "BEGIN
             IF to_regnamespace({}) IS NULL THEN CREATE SCHEMA {schema}; END IF;
@@ -163,6 +166,7 @@ impl Catalog {
             END IF;
             IF {} THEN
                 CREATE TABLE {rows} (_id BIGSERIAL PRIMARY KEY, {});
+                EXECUTE 'ALTER SEQUENCE ' || pg_get_serial_sequence({rows_literal}, '_id') || ' CACHE {IDS_CACHED}';
                 IF {is_index_free} THEN CREATE INDEX {} ON {rows} ({HASH_COLUMN});
                 ELSE CREATE INDEX ON {rows} ({HASH_COLUMN}); END IF;
                 DELETE FROM {receipts} WHERE table_name = {name};

@@ -1,9 +1,9 @@
 //! Listing and reading local files.
 
 use std::fs::{self, DirEntry, File, Metadata};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -65,14 +65,19 @@ pub fn whole(path: &Path) -> io::Result<Option<Bytes>> {
 }
 
 pub fn pinned(path: &Path, object: &Object, range: Range<u64>) -> io::Result<Bytes> {
-    let file = open(path)?.ok_or_else(gone)?;
-    let mut bytes = vec![0; usize::try_from(range.end - range.start).map_err(io::Error::other)?];
-    let read = file.read_exact_at(&mut bytes, range.start);
+    let mut file = open(path)?.ok_or_else(gone)?;
+    let length = range.end - range.start;
+    let mut bytes = Vec::with_capacity(usize::try_from(length).map_err(io::Error::other)?);
+    if range.start > 0 {
+        file.seek(SeekFrom::Start(range.start))?;
+    }
+    // Unlike `read_exact`, this needs no zeroed buffer.
+    let read = (&file).take(length).read_to_end(&mut bytes);
     // A version never comes back, so one check after the read covers the time before it too.
     if !is_version(&file.metadata()?, object) {
         return Err(changed().into());
     }
-    read.map(|()| bytes.into())
+    if read? as u64 == length { Ok(bytes.into()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
 }
 
 /// Does not wait for a writer if a pipe has taken the file's place.
