@@ -5,6 +5,7 @@ mod compact;
 mod guides;
 mod healthcheck;
 mod output;
+mod prune;
 mod run;
 mod signals;
 mod status;

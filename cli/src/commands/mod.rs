@@ -2,6 +2,7 @@
 
 mod compact;
 mod healthcheck;
+mod prune;
 mod run;
 mod status;
 mod sweep;
@@ -17,6 +18,7 @@ pub enum Command {
     Sweep(sweep::Sweep),
     Status(status::Status),
     Healthcheck(healthcheck::Healthcheck),
+    Prune(prune::Prune),
 }
 
 impl Command {
@@ -28,6 +30,7 @@ impl Command {
             Self::Sweep(command) => command.execute(stores).await,
             Self::Status(command) => command.execute(stores).await,
             Self::Healthcheck(command) => command.execute(stores).await,
+            Self::Prune(command) => command.execute(stores).await,
         }
     }
 }

@@ -1,9 +1,11 @@
 //! Which bytes each object held. A sighting only saves a read: losing one never repeats a row.
 
+use std::time::Duration;
+
 use filedge_base::{ContentHash, Result};
 use serde::Serialize;
 
-use crate::sql::{Join, set};
+use crate::sql::{Join, milliseconds, set};
 use crate::{Audit, FileRecord};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -81,6 +83,28 @@ impl Audit {
         let statement = self.sql.update_set("name text, hash text", &never_loaded, &assignments);
         let earlier = set(earlier, |seen| (seen.hash, &seen.name))?;
         self.db.query(&statement, &[earlier, destination.into(), folder.into()]).await.map(drop)
+    }
+
+    /// Deletes the sightings that are at least this old, in short statements, and returns how many there were.
+    pub async fn prune_sightings(&self, age: Duration) -> Result<u64> {
+        const AT_ONCE: usize = 20_000;
+        if !self.prepare_to_read().await? {
+            return Ok(0);
+        }
+        let statement = format!(
+            "DELETE FROM filedge_sightings WHERE (folder, name, destination) IN (
+                 SELECT folder, name, destination FROM filedge_sightings WHERE seen_at <= {} LIMIT {AT_ONCE})
+             RETURNING 1",
+            self.sql.now_plus("(-$1)"),
+        );
+        let mut pruned = 0;
+        loop {
+            let deleted = self.db.query(&statement, &[milliseconds(age)]).await?.len();
+            pruned += deleted as u64;
+            if deleted < AT_ONCE {
+                return Ok(pruned);
+            }
+        }
     }
 
     /// Notes objects that were gone before they could be read, and returns how many of them had never been read.
