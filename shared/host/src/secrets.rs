@@ -78,3 +78,33 @@ fn connection_string(secret: &str) -> Option<String> {
     let is_whole = fields["username"].is_string() && fields["password"].is_string();
     is_whole.then(|| format!("postgresql:///?{}", options.join("&")))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ARN: &str = "arn:aws:ssm:eu-west-1:123456789012:parameter/db";
+
+    async fn reveal(endpoint: &str, age: Duration, fresh: bool) -> Result<String, ErrorKind> {
+        let env = [("AWS_ENDPOINT_URL", endpoint), ("AWS_ACCESS_KEY_ID", "dummy"), ("AWS_SECRET_ACCESS_KEY", "dummy")];
+        let env = HashMap::from(env.map(|(name, value)| (name, value.to_owned())));
+        let cache = HashMap::from([(ARN.to_owned(), ("host=old".to_owned(), SystemTime::now() - age))]);
+        let references =
+            References { stores: Stores::with_env(move |name| env.get(name).cloned()), cache: cache.into() };
+        references.reveal(ARN, fresh).await.map_err(|error| error.kind())
+    }
+
+    #[tokio::test]
+    async fn an_old_value_is_read_again_and_stands_while_its_store_is_down() {
+        let old = Ok("postgresql:///?host=old".to_owned());
+        // Any read fails on this endpoint, and not as an outage.
+        assert_eq!(reveal("no URL", KEPT_FOR / 2, false).await, old);
+        assert_eq!(reveal("no URL", KEPT_FOR * 2, false).await, Err(ErrorKind::Config));
+
+        let not_listening = tokio::net::TcpSocket::new_v4().unwrap();
+        not_listening.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let down = format!("http://{}", not_listening.local_addr().unwrap());
+        assert_eq!(reveal(&down, KEPT_FOR * 2, false).await, old);
+        assert_eq!(reveal(&down, KEPT_FOR / 2, true).await, Err(ErrorKind::Unavailable));
+    }
+}

@@ -1,5 +1,5 @@
 use chrono::{TimeDelta, Utc};
-use filedge_tests::{Run, Scenario};
+use filedge_tests::{Run, Scenario, Signal, Worker};
 use serde_json::json;
 
 use super::*;
@@ -96,4 +96,19 @@ async fn a_mistake_is_one_line() {
         assert_refused(&scenario.filedge(&format!("sweep {arguments}")).run().await, code, &[words]);
     }
     assert_mentions(&scenario.filedge(SWEEP).args(["--from", "2026-05-24"]).run().await.exits(2).stderr, &["--to"]);
+}
+
+#[tokio::test]
+async fn a_signal_ends_it_and_the_next_sweep_does_the_rest() {
+    let (scenario, proxy) = tokio::join!(Scenario::on_servers(), S3Proxy::start());
+    proxy.inject(Fault::Hold, |request| request.key().starts_with("in/"));
+    add_source(&scenario);
+    scenario.land_orders(&format!("in/{}", days_ago(1)), 0..2).await;
+    let sweep = Worker::start(scenario.filedge(SWEEP).envs(proxy.env()));
+    wait_until("a data read", async || proxy.requests().iter().any(|request| request.key().starts_with("in/"))).await;
+    sweep.signal(Signal::TERM);
+    assert_mentions(sweep.end().await.exits(1).stderr.lines().last().unwrap(), &["Error: interrupted"]);
+
+    scenario.filedge(SWEEP).run().await.success();
+    scenario.assert_orders(0..2).await;
 }

@@ -45,8 +45,8 @@ async fn four_seconds_are_kept_even_if_the_database_falls_silent() {
 #[tokio::test]
 async fn a_partition_ten_times_too_large_goes_on_through_the_queue() {
     let moto = Moto::start().await;
-    // An invocation starts nothing after 2.8 s, so it has time for two commits of 1.5 s, or one round of reads.
-    let slowly = Fault::Latency(Duration::from_millis(1500));
+    // Work stops after about 3.1 s, which is time for one batch, or for one round of reads.
+    let slowly = Fault::Latency(Duration::from_millis(1600));
     let finish = async |site: &Deployment, name, stage, key| {
         let queue = moto.queue().await;
         let function = site.function(name, queue.env()).await;
@@ -57,11 +57,11 @@ async fn a_partition_ten_times_too_large_goes_on_through_the_queue() {
     };
     let compacting = async {
         let site = Deployment::start(&["  compact: {output: 's3://BUCKET/compacted/', max_files: 1}\n"]).await;
-        site.land(HOUR_0, 0..20).await;
+        site.land(HOUR_0, 0..10).await;
         site.s3.inject(slowly, |request| request.method == "PUT" && request.key().ends_with(".tmp"));
         finish(&site, COMPACT, "compact", "files_compacted").await;
         site.load_batches().await;
-        site.assert_loaded(20).await;
+        site.assert_loaded(10).await;
         assert_eq!(site.state(HOUR_0).await, "LOADED");
     };
     let loading = async {
