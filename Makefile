@@ -1,4 +1,4 @@
-.PHONY: demo test soak lint
+.PHONY: demo test soak fuzz lint
 
 demo:
 	@cargo run --bin filedge-demo
@@ -12,6 +12,11 @@ test:
 # The simulation of `make test`, over many more histories.
 soak:
 	SIMULATION_SEEDS=0..10000 cargo test --workspace --test integration simulation::promises
+
+# The fuzz targets of `make test`, all at once, each for FUZZ_SECONDS from a new seed.
+FUZZ_SECONDS ?= 120
+fuzz:
+	FUZZ_SECONDS=$(FUZZ_SECONDS) cargo test --workspace --lib tests::fuzz -- --test-threads 8 --nocapture
 
 lint:
 	cargo fmt --check

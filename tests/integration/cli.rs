@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod compact;
+mod formats;
 mod guides;
 mod healthcheck;
 mod output;

@@ -10,9 +10,9 @@ use crate::{Column, ColumnType};
 /// PostgreSQL ignores the rest of a longer name.
 pub(crate) const MAX_NAME_BYTES: usize = 63;
 /// The columns that every destination table gets.
-const RESERVED: [&str; 3] = ["_id", "_source_file_hash", "_ingested_at"];
+pub(crate) const RESERVED: [&str; 3] = ["_id", "_source_file_hash", "_ingested_at"];
 /// PostgreSQL allows a table 1,600.
-const MAX_COLUMNS: usize = 1600 - RESERVED.len();
+pub(crate) const MAX_COLUMNS: usize = 1600 - RESERVED.len();
 
 pub(crate) fn read(setting: &Setting) -> Result<Vec<Column>> {
     use ColumnType::{Boolean, Date, Float, Integer, String, Timestamp};
@@ -25,7 +25,7 @@ pub(crate) fn read(setting: &Setting) -> Result<Vec<Column>> {
     let mut taken = HashMap::new();
     let mut columns: Vec<Column> = Vec::new();
     for item in items {
-        let block = item.block(&["source", "dest", "type", "required"], &["encrypt", "hash", "start", "width"])?;
+        let block = item.block(&["source", "dest", "type", "required", "start", "width"], &["encrypt", "hash"])?;
         let column = Column {
             source: block.required("source")?.text()?,
             dest: block.required("dest")?.name()?,

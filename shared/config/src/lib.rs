@@ -1,6 +1,7 @@
 //! A pipeline file as a validated [`Pipeline`], and partition templates.
 
 mod columns;
+mod encoding;
 mod model;
 mod parse;
 mod partition;
@@ -9,9 +10,12 @@ mod setting;
 mod source;
 #[cfg(test)]
 mod tests;
+mod text;
 mod wildcard;
 mod yaml;
 
+pub use encoding::Encoding;
 pub use model::*;
 pub use partition::{PartitionTemplate, Span};
 pub use pattern::FilePattern;
+pub use text::{CsvHeader, CsvSettings, RESCUE_SOURCE, TextSettings};

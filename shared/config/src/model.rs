@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use filedge_base::ContentHash;
 
-use crate::{FilePattern, PartitionTemplate};
+use crate::{FilePattern, PartitionTemplate, TextSettings};
 
 /// The largest record that a file may hold, unless the pipeline sets `max_record_bytes`.
 pub const DEFAULT_MAX_RECORD_BYTES: usize = 64 << 20;
@@ -14,6 +14,7 @@ pub struct Pipeline {
     /// Names the pipeline in partition rows, logs and metrics. Defaults to `dest_table`.
     pub name: String,
     pub format: Format,
+    pub text: TextSettings,
     pub dest_table: TableName,
     /// Replaces the table's derived identity in the Audit DB.
     pub destination_id: Option<String>,
@@ -41,6 +42,7 @@ impl Pipeline {
         columns.sort();
         columns.dedup();
         let settings = format!("v1 {} {}\n{}", self.format.name(), self.max_record_bytes, columns.concat());
+        let settings = settings + &self.text.fingerprint();
         ContentHash::of(settings.as_bytes()).short()
     }
 }
@@ -49,6 +51,7 @@ impl Pipeline {
 pub enum Format {
     Ndjson,
     Csv,
+    FixedWidth,
 }
 
 impl Format {
@@ -57,6 +60,7 @@ impl Format {
         match self {
             Self::Ndjson => "ndjson",
             Self::Csv => "csv",
+            Self::FixedWidth => "fixed_width",
         }
     }
 }

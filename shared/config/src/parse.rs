@@ -6,7 +6,7 @@ use filedge_base::{Error, Result, printable};
 
 use crate::columns::{self, MAX_NAME_BYTES};
 use crate::setting::{Block, Document, Setting};
-use crate::{Connector, DEFAULT_MAX_RECORD_BYTES, FilePattern, Format, Pipeline, TableName, source, yaml};
+use crate::{Connector, DEFAULT_MAX_RECORD_BYTES, FilePattern, Format, Pipeline, TableName, source, text, yaml};
 
 const KEYS: &[&str] = &[
     "name",
@@ -22,6 +22,9 @@ const KEYS: &[&str] = &[
     "concurrency",
     "max_record_bytes",
     "encoding",
+    "records_path",
+    "csv",
+    "rescue_column",
     "file_pattern",
     "source_manifest",
     "quarantine",
@@ -51,18 +54,20 @@ fn read(document: &Document, without_secrets: bool) -> Result<Pipeline> {
     let root = Setting::root(document, &tree).block(KEYS, &["cdc", "excel"])?;
     refuse_unsupported_modes(&root)?;
 
-    let formats = [Format::Ndjson, Format::Csv].map(|format| (format.name(), format));
-    let format = root.required("format")?.choice(&formats, &["parquet", "fixed_width", "excel"])?;
+    let formats = [Format::Ndjson, Format::Csv, Format::FixedWidth].map(|format| (format.name(), format));
+    let formats = [&formats[..], &[(text::TSV, Format::Csv)]].concat();
+    let format = root.required("format")?.choice(&formats, &["parquet", "excel"])?;
     let connector = connector(root.required("connector")?, without_secrets)?;
     let dest_table = table_name(&root.required("dest_table")?, &connector)?;
     let count = |key, range| root.optional(key, |setting| setting.count(range));
     Ok(Pipeline {
         name: root.optional("name", Setting::name)?.unwrap_or_else(|| dest_table.to_string()),
         format,
+        text: text::read(&root, format)?,
         dest_table,
         destination_id: root.optional("destination_id", Setting::name)?,
         connector,
-        columns: columns::read(&root.required("columns")?)?,
+        columns: text::with_rescue_column(&root, columns::read(&root.required("columns")?)?)?,
         retry_cap: count("retry_cap", 1..=1_000_000)?.unwrap_or(3),
         stale_timeout: root
             .optional("stale_timeout_minutes", |setting| setting.minutes(0.001))?
@@ -82,14 +87,6 @@ fn read(document: &Document, without_secrets: bool) -> Result<Pipeline> {
 fn refuse_unsupported_modes(root: &Block) -> Result<()> {
     root.optional("write_mode", |mode| mode.choice(&[("append", ())], &["truncate", "cdc"]))?;
     root.optional("source_manifest", |mode| mode.choice(&[("optional", ()), ("disabled", ())], &["required"]))?;
-    if let Some(encoding) = root.get("encoding") {
-        let codec = encoding.text()?.to_ascii_lowercase().replace(['-', '_'], "");
-        if codec != "utf8" && codec != "utf8sig" {
-            return Err(
-                encoding.error(format!("{} is not supported yet; convert the files to utf-8", encoding.shown()))
-            );
-        }
-    }
     if let Some(quarantine) = root.get("quarantine") {
         let block = quarantine.block(&["enabled", "dir", "max_invalid_rows", "max_invalid_fraction"], &[])?;
         if block.optional("enabled", Setting::flag)? == Some(true) {

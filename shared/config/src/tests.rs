@@ -144,11 +144,29 @@ fn takes_python_defaults_and_refuses_the_rest_by_name() {
     refused(&with("write_mode: truncate"), "write_mode: 'truncate' is not supported yet");
     refused(&with("cdc: {keys: [id]}"), "'cdc' is not supported yet");
     refused(&with("quarantine: {enabled: true, dir: q}"), "quarantine: not supported yet");
-    refused(&with("encoding: latin-1"), "'latin-1' is not supported yet");
     refused(&with("source_manifest: required"), "'required' is not supported yet");
     refused(&with("  - {source: a, dest: a, type: string, encrypt: {key: k}}"), "'encrypt' is not supported yet");
     refused(&MINIMAL.replace("ndjson", "parquet"), "'parquet' is not supported yet");
     refused(&MINIMAL.replace("type: postgres", "account: a\n  type: snowflake"), "'snowflake' is not supported yet");
+}
+
+#[test]
+fn refuses_text_settings_that_cannot_work() {
+    let csv = |block: &str| with(&format!("csv: {block}")).replace("ndjson", "csv");
+    refused(&with("encoding: klingon"), "encoding: unknown encoding 'klingon'; use one of utf-8");
+    refused(&with("csv: {header: false}"), "csv: needs 'format: csv'");
+    refused(&with("records_path: r").replace("ndjson", "tsv"), "records_path: needs 'format: ndjson'");
+    refused(&csv("{delimeter: x}"), "did you mean 'delimiter'");
+    refused(&csv("{delimiter: '||'}"), "csv.delimiter: expected 'tab' or one ASCII character");
+    refused(&csv("{header: [a, b]}"), "must name the source 'id' once");
+    refused(&csv("{null_values: [NULL]}"), "csv.null_values[0]: expected a word in quotes");
+    refused(&with("rescue_column: ID"), "rescue_column: 'ID' is another column's name");
+
+    let placed = MINIMAL.replace("type: integer", "type: integer, start: 1, width: 3");
+    let fixed = placed.replace("ndjson", "fixed_width");
+    refused(&placed, "columns[0].start: needs 'format: fixed_width'");
+    refused(&MINIMAL.replace("ndjson", "fixed_width"), "the required key 'start' is missing");
+    refused(&(fixed + "  - {source: b, dest: b, type: string, start: 3, width: 1}"), "columns[1]: overlaps 'id'");
 }
 
 #[test]
@@ -188,6 +206,9 @@ fn the_fingerprint_follows_only_what_decides_decoding() {
     assert_eq!(fingerprint(&with("batch_size: 7").replace("dest: id", "dest: key").replace("hunter2", "x")), stored);
     for changed in [
         with("max_record_bytes: 4096"),
+        with("encoding: latin-1"),
+        with("records_path: r"),
+        with("rescue_column: rest"),
         MINIMAL.replace("integer", "string"),
         MINIMAL.replace("integer", "integer, required: false"),
         MINIMAL.replace("source: id", "source: key"),

@@ -10,9 +10,9 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use filedge_base::excerpt;
 use filedge_config::{Column, ColumnType, Pipeline};
 
-use crate::BadRow;
-use crate::record::{Fields, Kind, Record, Records};
+use crate::record::{Fields, Kind, Names, Record, Records};
 use crate::value::{self, Problem, Value};
+use crate::{BadRow, RejectedRow};
 
 const MAX_BATCH_BYTES: usize = 4 << 20;
 /// Most files are tiny and their batches are kept, so a first batch starts small.
@@ -26,6 +26,8 @@ pub struct Batch {
     pub records: RecordBatch,
     /// Each row's first line in the file, from 1.
     pub lines: Vec<u64>,
+    /// The bad rows among them, which only a lenient decoder gives.
+    pub rejected: Vec<RejectedRow>,
 }
 
 /// What every batch of a pipeline has in common.
@@ -127,13 +129,13 @@ impl BatchBuilder {
         self.lines.len() >= self.layout.max_rows || self.bytes >= MAX_BATCH_BYTES
     }
 
-    pub fn finish(mut self) -> Option<Batch> {
-        if self.lines.is_empty() {
+    pub fn finish(mut self, rejected: Vec<RejectedRow>) -> Option<Batch> {
+        if self.lines.is_empty() && rejected.is_empty() {
             return None;
         }
         let arrays = self.columns.iter_mut().map(ColumnBuilder::finish).collect();
         let records = RecordBatch::try_new(self.layout.schema.clone(), arrays).expect("built from the same layout");
-        Some(Batch { records, lines: self.lines })
+        Some(Batch { records, lines: self.lines, rejected })
     }
 }
 
@@ -147,7 +149,7 @@ impl Rejected {
     /// Completes the reason. For a missing value, the names that the row does have usually show the slip.
     pub fn explain(mut self, records: &dyn Records) -> BadRow {
         if self.is_missing {
-            let names = records.names();
+            let names = Names::of(records);
             self.row.reason += &format!(" (the row has {names}); check the column's source, or set required: false");
         }
         self.row

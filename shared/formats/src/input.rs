@@ -1,11 +1,13 @@
 //! Stored bytes as plain bytes. Compression is told by the first bytes, never by a name.
 
-use std::io::{self, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
 
-const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+const MAGIC_BYTES: usize = 4;
+/// 128 MiB, which is as much as `zstd -22` and `zstd --long` ask a reader to hold.
+const MAX_ZSTD_WINDOW_LOG: u32 = 27;
 const COMPRESSED_BUFFER_BYTES: usize = 32 << 10;
 
 /// A file's bytes as stored.
@@ -17,51 +19,89 @@ pub enum Input {
 
 pub(crate) struct Plain {
     pub reader: Box<dyn Read + Send>,
-    pub is_gzip: bool,
+    pub codec: Option<Codec>,
     /// The length, where it is known, and otherwise zero.
     pub size_hint: usize,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum Codec {
+    Gzip,
+    Zstd,
+}
+
+impl Codec {
+    fn of(start: &[u8]) -> Option<Self> {
+        match start {
+            [0x1f, 0x8b, ..] => Some(Self::Gzip),
+            // The second is a skippable frame, which parallel compressors write first.
+            [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Some(Self::Zstd),
+            _ => None,
+        }
+    }
+
+    /// Reads every member or frame.
+    fn unpack(self, packed: impl BufRead + Send + 'static) -> io::Result<Plain> {
+        let reader: Box<dyn Read + Send> = match self {
+            Self::Gzip => Box::new(MultiGzDecoder::new(packed)),
+            Self::Zstd => {
+                let mut decoder = zstd::Decoder::with_buffer(packed)?;
+                decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;
+                Box::new(decoder)
+            }
+        };
+        Ok(Plain { reader, codec: Some(self), size_hint: 0 })
+    }
+
+    pub fn explain(self, error: &io::Error) -> String {
+        let name = match self {
+            Self::Gzip => "gzip",
+            Self::Zstd if error.to_string().contains("too much memory") => {
+                let limit = 1 << (MAX_ZSTD_WINDOW_LOG - 20);
+                return format!("the zstd window is larger than the limit of {limit} MiB; compress with a smaller one");
+            }
+            Self::Zstd => "zstd",
+        };
+        format!("the {name} data is damaged or cut short ({error}); upload the file again")
+    }
+}
+
 impl Input {
     pub(crate) fn unpack(self) -> io::Result<Plain> {
-        let plain = |reader, is_gzip, size_hint| Ok(Plain { reader, is_gzip, size_hint });
         match self {
-            Self::Bytes(bytes) if bytes.starts_with(GZIP_MAGIC) => {
-                plain(Box::new(MultiGzDecoder::new(Cursor::new(bytes))), true, 0)
-            }
-            Self::Bytes(bytes) => {
-                let size = bytes.len();
-                plain(Box::new(Cursor::new(bytes)), false, size)
-            }
+            Self::Bytes(bytes) => match Codec::of(&bytes) {
+                Some(codec) => codec.unpack(Cursor::new(bytes)),
+                None => Ok(Plain { size_hint: bytes.len(), reader: Box::new(Cursor::new(bytes)), codec: None }),
+            },
             Self::Reader(mut reader) => {
                 let mut magic = Vec::new();
-                reader.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic)?;
-                if magic.len() < GZIP_MAGIC.len() {
+                reader.by_ref().take(MAGIC_BYTES as u64).read_to_end(&mut magic)?;
+                if magic.len() < MAGIC_BYTES {
                     return Self::Bytes(magic.into()).unpack();
                 }
-                let is_gzip = magic == GZIP_MAGIC;
+                let codec = Codec::of(&magic);
                 let whole = Cursor::new(magic).chain(reader);
-                if is_gzip {
-                    let buffered = BufReader::with_capacity(COMPRESSED_BUFFER_BYTES, whole);
-                    plain(Box::new(MultiGzDecoder::new(buffered)), true, 0)
-                } else {
-                    plain(Box::new(whole), false, 0)
+                match codec {
+                    Some(codec) => codec.unpack(BufReader::with_capacity(COMPRESSED_BUFFER_BYTES, whole)),
+                    None => Ok(Plain { reader: Box::new(whole), codec: None, size_hint: 0 }),
                 }
             }
         }
     }
 }
 
-/// What a file that is not UTF-8 appears to be, and the way out, judged by its first bytes.
-pub(crate) fn recognize(start: &[u8]) -> Option<&'static str> {
+/// What a file that cannot be read as text appears to be, and the way out, judged by its first unpacked bytes.
+pub(crate) fn recognize(start: &[u8], is_declared_utf16: bool) -> Option<&'static str> {
     Some(match start {
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => "the file is UTF-16; convert it to UTF-8",
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => "the file is compressed with zstd; use gzip or no compression",
-        [b'B', b'Z', b'h', ..] => "the file is compressed with bzip2; use gzip or no compression",
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => "the file is compressed with xz; use gzip or no compression",
-        [0x1f, 0x8b, ..] => "the file was gzipped twice; compress it once",
-        [b'P', b'K', 3, 4, ..] => "the file is a zip archive or an Excel workbook; provide NDJSON or CSV",
-        [b'P', b'A', b'R', b'1', ..] => "the file is Parquet; provide NDJSON or CSV",
+        _ if Codec::of(start).is_some() => "the file was compressed twice; compress it once",
+        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => "the file is UTF-32; convert it to UTF-8",
+        _ if is_declared_utf16 => return None,
+        [1..=0x7f, 0, 1..=0x7f, 0, ..] => "the file looks like UTF-16; set 'encoding: utf-16-le' in the pipeline",
+        [0, 1..=0x7f, 0, 1..=0x7f, ..] => "the file looks like UTF-16; set 'encoding: utf-16-be' in the pipeline",
+        [b'B', b'Z', b'h', _, b'1', b'A', b'Y', ..] => "the file is compressed with bzip2; use gzip or zstd",
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => "the file is compressed with xz; use gzip or zstd",
+        [b'P', b'K', 3, 4, ..] => "the file is a zip archive or an Excel workbook; unzip it, or set 'format: excel'",
+        [b'P', b'A', b'R', b'1', 0x15, ..] => "the file is Parquet; set 'format: parquet'",
         _ => return None,
     })
 }

@@ -1,22 +1,33 @@
 //! File bytes as typed Arrow record batches.
 //!
 //! Bytes pass through four layers: `input` unpacks them, `window` holds a bounded stretch of checked text, a format
-//! (`json`, `csv`) cuts it into records of untyped cells, and `batch` converts the cells by the rules in `value`.
+//! such as `json` cuts it into records of untyped cells, and `batch` converts the cells by the rules in `value`.
 
 mod batch;
+mod charset;
 mod csv;
 mod decoder;
 mod error;
+mod fields;
+mod fixed_width;
+mod header;
 mod input;
 mod json;
+mod object;
+mod raw;
 mod record;
+mod rescue;
+mod rows;
 #[cfg(test)]
 mod tests;
 mod value;
 mod window;
 
 pub use batch::Batch;
-pub use decoder::{Decoder, Rows};
+pub use decoder::Decoder;
 pub use error::{BadRow, DecodeError};
 pub use input::Input;
-pub use json::write_lines;
+pub use json::{LineWriter, plain_mark};
+pub use raw::{RawField, RawRow, RawRows};
+pub use record::Kind;
+pub use rows::{RejectedRow, Rows};

@@ -2,20 +2,36 @@
 
 use std::ops::Range;
 
-use filedge_base::excerpt;
-
-use crate::{BadRow, DecodeError};
+use crate::DecodeError;
+pub(crate) use crate::fields::{Fields, Names};
 
 /// One pass over a file in some format.
 pub(crate) trait Records: Send {
     fn next(&mut self) -> Result<Option<Record<'_>>, DecodeError>;
 
-    /// The names that the latest record has, declared or not.
-    fn names(&self) -> Names;
+    /// Every field of the latest record, declared or not. One that feeds a column goes by that column's `source`.
+    fn fields(&self, visit: &mut dyn FnMut(&str, Cell));
+
+    /// After `next` has found the file at fault, moves past the bad record and gives its text.
+    /// `None` if its end cannot be told.
+    fn skip(&mut self) -> Result<Option<&str>, DecodeError> {
+        Ok(None)
+    }
+
+    /// The undeclared names met so far, in a format whose records need not have the first one's fields.
+    fn undeclared(&self) -> Option<&[String]> {
+        None
+    }
+
+    /// At the end: whether the file held nothing but white space, not even a header.
+    fn is_blank(&self) -> bool {
+        false
+    }
 }
 
+/// What a file says a value is, before any column's type is applied.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum Kind {
+pub enum Kind {
     #[default]
     Missing,
     Null,
@@ -65,7 +81,7 @@ struct Slot {
 
 impl Cells {
     pub fn new(fields: &Fields) -> Self {
-        Self { slots: vec![Slot::default(); fields.names.len()], rewritten: String::new() }
+        Self { slots: vec![Slot::default(); fields.len()], rewritten: String::new() }
     }
 
     pub fn clear(&mut self) {
@@ -82,74 +98,15 @@ impl Cells {
         self.slots[field] = Slot { kind, is_rewritten: false, range };
     }
 
+    pub fn copy(&mut self, field: usize, cell: Cell) {
+        self.rewrite(field, cell.kind, |out| out.push_str(cell.text));
+    }
+
     /// `write` appends the cell's text.
     pub fn rewrite<T>(&mut self, field: usize, kind: Kind, write: impl FnOnce(&mut String) -> T) -> T {
         let start = self.rewritten.len();
         let outcome = write(&mut self.rewritten);
         self.slots[field] = Slot { kind, is_rewritten: true, range: start..self.rewritten.len() };
         outcome
-    }
-}
-
-/// The distinct `source` names of a pipeline. A field is an index into them.
-#[derive(Default)]
-pub(crate) struct Fields {
-    names: Vec<String>,
-    /// Ordered by length first, so that most steps of a search compare no text.
-    sorted: Vec<usize>,
-}
-
-impl Fields {
-    pub fn add(&mut self, name: &str) -> usize {
-        self.search(name).unwrap_or_else(|rank| {
-            self.sorted.insert(rank, self.names.len());
-            self.names.push(name.to_owned());
-            self.names.len() - 1
-        })
-    }
-
-    pub fn name(&self, field: usize) -> &str {
-        &self.names[field]
-    }
-
-    /// Tries `likely` first, since files mostly list their fields in the declared order.
-    pub fn find(&self, name: &str, likely: usize) -> Option<usize> {
-        if self.names.get(likely).is_some_and(|known| known == name) { Some(likely) } else { self.search(name).ok() }
-    }
-
-    fn search(&self, name: &str) -> Result<usize, usize> {
-        let order = |field: &usize| (self.name(*field).len(), self.name(*field)).cmp(&(name.len(), name));
-        self.sorted.binary_search_by(order).map(|rank| self.sorted[rank])
-    }
-
-    /// The refusal of a file whose rows would be all NULL.
-    pub fn none_found(&self, line: u64, found: &Names, advice: &str) -> BadRow {
-        let mut declared = Names::default();
-        self.names.iter().for_each(|name| declared.add(name));
-        BadRow::at(line, format!("no declared column ({declared}) appears in the file, which has {found}; {advice}"))
-    }
-}
-
-/// The start of a list of names, for a message.
-#[derive(Default)]
-pub(crate) struct Names {
-    shown: Vec<String>,
-    hidden: usize,
-}
-
-impl Names {
-    pub fn add(&mut self, name: &str) {
-        const MOST_SHOWN: usize = 12;
-        if self.shown.len() < MOST_SHOWN { self.shown.push(excerpt(name)) } else { self.hidden += 1 }
-    }
-}
-
-impl std::fmt::Display for Names {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match (self.shown.join(", "), self.hidden) {
-            (shown, _) if shown.is_empty() => f.write_str("no fields"),
-            (shown, 0) => f.write_str(&shown),
-            (shown, hidden) => write!(f, "{shown} and {hidden} more"),
-        }
     }
 }

@@ -4,14 +4,42 @@ use std::io::{self, Read};
 use std::ops::Range;
 
 use filedge_base::Error;
-use memchr::memchr2_iter;
+use filedge_config::{DEFAULT_MAX_RECORD_BYTES, Encoding, Pipeline};
+use memchr::{memchr2, memchr2_iter};
 
-use crate::input::{self, Input, Plain};
+use crate::charset::Charset;
+use crate::input::{self, Codec, Input, Plain};
 use crate::{BadRow, DecodeError};
 
 /// Small enough to stay in the processor's cache between being read, checked and scanned.
 const CHUNK_BYTES: usize = 64 << 10;
 pub(crate) const BYTE_ORDER_MARK: char = '\u{feff}';
+/// Starts NDJSON that this program wrote for a pipeline that reads something else. It is stored, so it cannot change.
+pub(crate) const PLAIN_MARK: &str = " \t\t \t  \t";
+/// Enough to tell the mark, or another kind of file.
+const SNIFFED_BYTES: usize = 16;
+
+/// How a file's bytes become records' text.
+#[derive(Clone, Copy)]
+pub(crate) struct Reading {
+    pub encoding: Encoding,
+    pub max_record_bytes: usize,
+    pub chunk_bytes: usize,
+}
+
+impl Reading {
+    pub fn of(pipeline: Option<&Pipeline>) -> Self {
+        Self {
+            encoding: pipeline.map_or(Encoding::UTF_8, |pipeline| pipeline.text.encoding),
+            max_record_bytes: pipeline.map_or(DEFAULT_MAX_RECORD_BYTES, |pipeline| pipeline.max_record_bytes),
+            chunk_bytes: CHUNK_BYTES,
+        }
+    }
+}
+
+pub(crate) fn is_line_ending(c: char) -> bool {
+    matches!(c, '\n' | '\r')
+}
 
 /// The text from the start of a record to the end of what has been read.
 #[derive(Clone, Copy)]
@@ -28,10 +56,17 @@ impl Unread<'_> {
         lines.pass(&self.text.as_bytes()[..offset]);
         lines.current
     }
+
+    /// Where the line that holds `offset` ends, or `None` if more text is needed.
+    pub fn line_end(&self, offset: usize) -> Option<usize> {
+        let length = memchr2(b'\n', b'\r', &self.text.as_bytes()[offset..]);
+        length.map(|length| offset + length).or(self.is_last.then_some(self.text.len()))
+    }
 }
 
 pub(crate) struct Window {
     plain: Plain,
+    charset: Charset,
     /// Bytes read and not yet checked. Between reads it holds at most the start of one character.
     raw: Vec<u8>,
     text: String,
@@ -39,12 +74,12 @@ pub(crate) struct Window {
     record: Range<usize>,
     lines: Lines,
     state: State,
-    max_record_bytes: usize,
+    reading: Reading,
+    is_marked_plain: bool,
 }
 
 #[derive(PartialEq)]
 enum State {
-    Unstarted,
     Reading,
     Ended,
     /// What follows `text` cannot be decoded. This is held back so that an earlier fault is reported first.
@@ -52,18 +87,48 @@ enum State {
 }
 
 impl Window {
-    pub fn open(input: Input, max_record_bytes: usize) -> Result<Self, DecodeError> {
-        let plain = input.unpack().map_err(|error| read_failure(&error, 1, false))?;
-        Ok(Self {
+    /// Reads the first chunk, which decides the encoding.
+    pub fn open(input: Input, reading: Reading) -> Result<Self, DecodeError> {
+        let plain = input.unpack().map_err(|error| read_failure(&error, 1, None))?;
+        let mut window = Self {
             // The spare byte lets one read find the end without growing the buffer.
             raw: Vec::with_capacity(CHUNK_BYTES.min(plain.size_hint + 1)),
             plain,
+            charset: Charset::UTF_8,
             text: String::new(),
             record: 0..0,
             lines: Lines { current: 1, after_return: false },
-            state: State::Unstarted,
-            max_record_bytes,
-        })
+            state: State::Reading,
+            reading,
+            is_marked_plain: false,
+        };
+        let outcome = window.read_raw(reading.chunk_bytes.max(SNIFFED_BYTES));
+        let start = &window.raw;
+        if let Some(reason) = input::recognize(start, reading.encoding.name().starts_with("utf-16")) {
+            return Err(BadRow::at(1, reason).into());
+        }
+        window.is_marked_plain = start.strip_prefix(PLAIN_MARK.as_bytes()).is_some_and(|rest| rest.starts_with(b"{"));
+        if !window.is_marked_plain {
+            window.charset = Charset::new(reading.encoding, start);
+        }
+        window.decode(outcome)?;
+        if window.text.starts_with(BYTE_ORDER_MARK) {
+            window.advance(BYTE_ORDER_MARK.len_utf8());
+        }
+        Ok(window)
+    }
+
+    pub fn is_marked_plain(&self) -> bool {
+        self.is_marked_plain
+    }
+
+    /// Up to `bytes` of what follows the latest record, as if the file ended there.
+    pub fn peek(&mut self, bytes: usize) -> Result<Unread<'_>, DecodeError> {
+        while self.state == State::Reading && self.unread().text.len() < bytes {
+            self.read_chunk()?;
+        }
+        let Unread { text, line, .. } = self.unread();
+        Ok(Unread { text: &text[..text.floor_char_boundary(bytes)], line, is_last: true })
     }
 
     /// Moves to the next record and returns its first line, or `None` at the end of the file.
@@ -85,11 +150,11 @@ impl Window {
                 return Ok(None);
             }
             let length = if unread.text.is_empty() { None } else { measure(unread)? };
-            if length.unwrap_or(unread.text.len()) > self.max_record_bytes {
+            if length.unwrap_or(unread.text.len()) > self.reading.max_record_bytes {
                 let reason = format!(
                     "the record is longer than the limit of {} bytes; \
                      look for an unclosed quote or bracket, or raise max_record_bytes",
-                    self.max_record_bytes
+                    self.reading.max_record_bytes
                 );
                 return Err(BadRow::at(line, reason).into());
             }
@@ -128,54 +193,47 @@ impl Window {
         match &self.state {
             State::Broken(reason) => return Err(BadRow::at(self.last_line(), reason).into()),
             State::Ended => return Err(BadRow::at(self.lines.current, "the file ends inside this record").into()),
-            State::Unstarted | State::Reading => {}
+            State::Reading => {}
         }
         self.text.drain(..self.record.end);
         self.record = 0..0;
-        let wanted = (2 * self.text.len()).min(self.max_record_bytes);
+        let wanted = (2 * self.text.len()).min(self.reading.max_record_bytes);
         if wanted > CHUNK_BYTES {
             self.text.reserve_exact(wanted + 2 * CHUNK_BYTES - self.text.len());
         }
-        while matches!(self.state, State::Unstarted | State::Reading) && self.text.len() <= wanted {
+        while self.state == State::Reading && self.text.len() <= wanted {
             self.read_chunk()?;
         }
         Ok(())
     }
 
     fn read_chunk(&mut self) -> Result<(), DecodeError> {
-        let is_first = self.state == State::Unstarted;
-        let room = CHUNK_BYTES - self.raw.len();
-        let outcome = self.plain.reader.by_ref().take(room as u64).read_to_end(&mut self.raw);
-        let is_last = outcome.as_ref().is_ok_and(|read| *read < room);
-        self.state = if is_last { State::Ended } else { State::Reading };
+        let outcome = self.read_raw(self.reading.chunk_bytes);
+        self.decode(outcome)
+    }
 
-        let valid = match simdutf8::compat::from_utf8(&self.raw) {
-            Ok(text) => text,
-            Err(error) => {
-                let (valid, rest) = self.raw.split_at(error.valid_up_to());
-                if error.error_len().is_some() || is_last {
-                    if let Some(reason) = input::recognize(&self.raw).filter(|_| is_first) {
-                        return Err(BadRow::at(1, reason).into());
-                    }
-                    self.state = State::Broken(format!(
-                        "the byte 0x{:02x} is not valid in the encoding utf-8; convert the file to UTF-8",
-                        rest[0]
-                    ));
-                }
-                simdutf8::basic::from_utf8(valid).expect("checked up to here")
-            }
+    /// Returns whether the file has ended.
+    fn read_raw(&mut self, bytes: usize) -> io::Result<bool> {
+        self.plain.reader.by_ref().take(bytes as u64).read_to_end(&mut self.raw).map(|read| read < bytes)
+    }
+
+    /// Takes in even what came before a failed read, so that the error names the right line.
+    fn decode(&mut self, read: io::Result<bool>) -> Result<(), DecodeError> {
+        let is_last = matches!(read, Ok(true));
+        self.state = match self.charset.decode(&mut self.raw, is_last, &mut self.text) {
+            Ok(()) if is_last => State::Ended,
+            Ok(()) => State::Reading,
+            Err(reason) => State::Broken(reason),
         };
-        self.text.push_str(if is_first { valid.trim_start_matches(BYTE_ORDER_MARK) } else { valid });
-        self.raw.drain(..valid.len());
-        outcome.map(drop).map_err(|error| read_failure(&error, self.last_line(), self.plain.is_gzip))
+        read.map(drop).map_err(|error| read_failure(&error, self.last_line(), self.plain.codec))
     }
 }
 
-fn read_failure(error: &io::Error, line: u64, is_gzip: bool) -> DecodeError {
-    let reason = match Error::carried_by(error) {
-        Some(carried) => return DecodeError::Input(carried),
-        None if is_gzip => format!("the gzip data is damaged or cut short ({error}); upload the file again"),
-        None => format!("the file cannot be read ({error})"),
+fn read_failure(error: &io::Error, line: u64, codec: Option<Codec>) -> DecodeError {
+    let reason = match (Error::carried_by(error), codec) {
+        (Some(carried), _) => return DecodeError::Input(carried),
+        (None, Some(codec)) => codec.explain(error),
+        (None, None) => format!("the file cannot be read ({error})"),
     };
     BadRow::at(line, filedge_base::printable(&reason)).into()
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use chrono::{DateTime, Utc};
 use filedge_base::{ContentHash, Error, Result};
+use filedge_formats::plain_mark;
 use filedge_store::{Object, Store};
 
 use super::CompactJob;
@@ -39,7 +40,8 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub fn new(store: &'a dyn Store, job: &'a CompactJob, number: u64) -> Self {
         let tmp = tmp_name(number);
-        let writer = BatchWriter::new(store, log_uri(&job.output, &tmp), job.compress);
+        let mark = job.pipeline.as_deref().map_or("", plain_mark);
+        let writer = BatchWriter::new(store, log_uri(&job.output, &tmp), job.compress, mark);
         let record = Record::empty(number, &job.source);
         Self { job, tmp, record, writer, objects: Vec::new(), lines: 0, contents: HashSet::new(), stored_bytes: 0 }
     }

@@ -4,8 +4,8 @@ use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 
 use filedge_base::{Error, ErrorKind, Result};
-use filedge_config::{DEFAULT_MAX_RECORD_BYTES, Pipeline};
-use filedge_formats::{DecodeError, Decoder, Input, write_lines};
+use filedge_config::Pipeline;
+use filedge_formats::{DecodeError, Decoder, Input, LineWriter};
 use filedge_store::Store;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -39,14 +39,13 @@ impl From<DecodeError> for Merged {
 pub struct Merger<'a> {
     store: &'a Arc<dyn Store>,
     decoder: Option<Decoder>,
-    max_record_bytes: usize,
+    lines: LineWriter,
     scratch: Vec<u8>,
 }
 
 impl<'a> Merger<'a> {
     pub fn new(store: &'a Arc<dyn Store>, pipeline: Option<&Pipeline>) -> Self {
-        let max_record_bytes = pipeline.map_or(DEFAULT_MAX_RECORD_BYTES, |pipeline| pipeline.max_record_bytes);
-        Self { store, decoder: pipeline.map(Decoder::new), max_record_bytes, scratch: Vec::new() }
+        Self { store, decoder: pipeline.map(Decoder::new), lines: LineWriter::new(pipeline), scratch: Vec::new() }
     }
 
     /// An error is the batch's, never the source's.
@@ -72,7 +71,7 @@ impl<'a> Merger<'a> {
             self.scratch.extend_from_slice(piece);
             Ok(())
         });
-        let lines = match write_lines(Input::Bytes(bytes.clone()), self.max_record_bytes, &mut scratch) {
+        let lines = match self.lines.write(Input::Bytes(bytes.clone()), &mut scratch) {
             Err(DecodeError::Input(_)) => return None,
             lines => lines,
         };
@@ -81,14 +80,14 @@ impl<'a> Merger<'a> {
     }
 
     async fn check_streaming(&self, source: &Fetched) -> Result<(), Merged> {
-        let max_record_bytes = self.max_record_bytes;
+        let writer = self.lines.clone();
         let measure = move |input, go_on: &dyn Fn() -> Result<()>| {
             let (mut length, limit) = (0, MAX_SOURCE_GIB << 30);
             let mut counter = Sink(|piece: &[u8]| {
                 length += piece.len() as u64;
                 if length > limit { Err(abandoned()) } else { go_on() }
             });
-            match write_lines(input, max_record_bytes, &mut counter) {
+            match writer.write(input, &mut counter) {
                 _ if length > limit => Err(Merged::Bad(format!(
                     "it holds over {MAX_SOURCE_GIB} GiB of text, too much to compact; load it with filedge run"
                 ))),
@@ -106,13 +105,13 @@ impl<'a> Merger<'a> {
     }
 
     async fn stream(&self, source: &Fetched, batch: &mut BatchWriter<'_>) -> Result<Merged> {
-        let max_record_bytes = self.max_record_bytes;
+        let writer = self.lines.clone();
         let (sender, mut chunks) = mpsc::channel::<Vec<u8>>(4);
         let read = self.pass(source, move |input, _| {
             let send = |chunk: &[u8]| sender.blocking_send(chunk.to_vec()).map_err(|_| abandoned());
             let sink = Sink(|piece: &[u8]| piece.chunks(CHUNK_BYTES).try_for_each(send));
             let mut out = BufWriter::with_capacity(CHUNK_BYTES, sink);
-            let lines = write_lines(input, max_record_bytes, &mut out)?;
+            let lines = writer.write(input, &mut out)?;
             out.flush().map_err(|_| Merged::Interrupted(abandoned()))?;
             Ok(lines)
         });

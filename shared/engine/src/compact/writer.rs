@@ -16,6 +16,8 @@ const GZIP_LEVEL: Compression = Compression::new(2);
 pub struct BatchWriter<'a> {
     store: &'a dyn Store,
     uri: Uri,
+    /// Goes before the first line.
+    mark: &'static str,
     gzip: Option<GzEncoder<Vec<u8>>>,
     unsent: Vec<u8>,
     sent: Hasher,
@@ -25,9 +27,9 @@ pub struct BatchWriter<'a> {
 }
 
 impl<'a> BatchWriter<'a> {
-    pub fn new(store: &'a dyn Store, uri: Uri, compress: bool) -> Self {
+    pub fn new(store: &'a dyn Store, uri: Uri, compress: bool, mark: &'static str) -> Self {
         let (gzip, sent) = (compress.then(gzip_member), Hasher::default());
-        Self { store, uri, gzip, unsent: Vec::new(), sent, upload: None, has_begun: false, text_bytes: 0 }
+        Self { store, uri, mark, gzip, unsent: Vec::new(), sent, upload: None, has_begun: false, text_bytes: 0 }
     }
 
     /// The length so far, before compression.
@@ -36,6 +38,9 @@ impl<'a> BatchWriter<'a> {
     }
 
     pub async fn write(&mut self, text: &[u8]) -> Result<()> {
+        if self.text_bytes == 0 && !text.is_empty() {
+            self.encode(self.mark.as_bytes())?;
+        }
         self.text_bytes += text.len() as u64;
         self.encode(text)?;
         if self.unsent.len() >= WRITE_BYTES { self.send().await } else { Ok(()) }

@@ -39,8 +39,24 @@ impl<'a> Scanner<'a> {
         self.members(1, member)
     }
 
+    /// Scans any one value.
+    pub fn skip_value(&mut self) -> Result<(), Stop> {
+        self.value(1).map(drop)
+    }
+
+    /// Scans a key, its colon and the space up to its value.
     #[inline(always)]
-    fn peek(&self) -> Option<u8> {
+    pub fn key(&mut self) -> Result<Token, Stop> {
+        self.expect(b'"', "a key in double quotes")?;
+        let key = self.string()?;
+        self.skip_spaces();
+        self.expect(b':', "':'")?;
+        self.skip_spaces();
+        Ok(key)
+    }
+
+    #[inline(always)]
+    pub fn peek(&self) -> Option<u8> {
         self.bytes.get(self.at).copied()
     }
 
@@ -72,11 +88,7 @@ impl<'a> Scanner<'a> {
             return Ok(());
         }
         loop {
-            self.expect(b'"', "a key in double quotes")?;
-            let key = self.string()?;
-            self.skip_spaces();
-            self.expect(b':', "':'")?;
-            self.skip_spaces();
+            let key = self.key()?;
             member(key, self.value(depth)?);
             self.skip_spaces();
             if !self.eat(b',') {

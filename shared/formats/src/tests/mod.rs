@@ -2,6 +2,11 @@
 
 mod csv;
 mod differential;
+mod encodings;
+mod fields;
+mod fixed_width;
+mod fuzz;
+mod lenient;
 mod ndjson;
 mod streams;
 
@@ -11,11 +16,12 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Date32Type, Float64Type, Int64Type, TimestampMicrosecondType};
 use arrow_schema::DataType;
-use filedge_config::{DEFAULT_MAX_RECORD_BYTES, Pipeline};
+use filedge_config::Pipeline;
 
-use crate::{Batch, DecodeError, Decoder, Input, write_lines};
+use crate::{Batch, DecodeError, Decoder, Input, LineWriter, plain_mark};
 
-/// `columns` reads like `id:integer! name:string`, where `!` marks a required one.
+/// `columns` reads like `id:integer! name:string`, where `!` marks a required one. Further keys may follow
+/// `format`, on lines of their own.
 fn pipeline(format: &str, columns: &str) -> Pipeline {
     let mut text = format!("format: {format}\ndest_table: t\nconnector: {{type: postgres}}\ncolumns:\n");
     for (index, column) in columns.split(' ').enumerate() {
@@ -47,9 +53,17 @@ fn gzip(data: impl AsRef<[u8]>) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
+fn zstd(data: impl AsRef<[u8]>) -> Vec<u8> {
+    zstd::encode_all(data.as_ref(), 1).unwrap()
+}
+
 /// Each row as `line: value|value`.
 fn decode(pipeline: &Pipeline, input: Input) -> Result<Vec<String>, DecodeError> {
     let batches: Vec<Batch> = Decoder::new(pipeline).open(input).collect::<Result<_, _>>()?;
+    Ok(rows_of(&batches))
+}
+
+fn rows_of(batches: &[Batch]) -> Vec<String> {
     let mut rows = Vec::new();
     for batch in batches {
         assert_eq!(batch.lines.len(), batch.records.num_rows());
@@ -58,7 +72,7 @@ fn decode(pipeline: &Pipeline, input: Input) -> Result<Vec<String>, DecodeError>
             rows.push(format!("{line}: {}", values.join("|")));
         }
     }
-    Ok(rows)
+    rows
 }
 
 fn show(column: &dyn Array, row: usize) -> String {
@@ -90,8 +104,12 @@ fn refuses(pipeline: &Pipeline, data: impl AsRef<[u8]>, expected: &str) {
 }
 
 fn compact(data: impl AsRef<[u8]>) -> Result<String, DecodeError> {
-    let mut out = Vec::new();
-    let count = write_lines(bytes(data), DEFAULT_MAX_RECORD_BYTES, &mut out)?;
+    compact_for(None, data)
+}
+
+fn compact_for(pipeline: Option<&Pipeline>, data: impl AsRef<[u8]>) -> Result<String, DecodeError> {
+    let mut out = pipeline.map_or("", plain_mark).as_bytes().to_vec();
+    let count = LineWriter::new(pipeline).write(bytes(data), &mut out)?;
     let text = String::from_utf8(out).unwrap();
     assert_eq!(count as usize, text.matches('\n').count());
     Ok(text)

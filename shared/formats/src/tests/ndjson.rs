@@ -64,7 +64,7 @@ fn refuses_malformed_json_in_undeclared_fields_too() {
     refuses(&ids(), r#"{"id":1,"x":[1,]}"#, "line 1: invalid JSON at byte 16 of the record: expected a value");
     refuses(&ids(), "{\"id\":1}\n{\"id\":", "line 2: invalid JSON: the file ends inside this record");
     refuses(&ids(), "{\"id\":1\n{\"id\":2}\n", "line 1: invalid JSON: the record runs on to line 2");
-    refuses(&ids(), r#"[{"id":1}]"#, "line 1: expected a JSON object, found an array");
+    refuses(&ids(), "[1]", "line 1: expected a JSON object, found '['");
     refuses(&ids(), "{\"id\":1}\nnull", "line 2: expected a JSON object, found 'n'");
 }
 
@@ -91,4 +91,45 @@ fn compaction_writes_one_object_per_line_and_keeps_every_value() {
     assert_eq!(compact("").unwrap(), "");
     loads(&ids(), compact(PRETTY).unwrap(), &[r#"1: 1|{"a": [1.10, " b "]}"#, "2: 2|NULL"]);
     assert!(matches!(compact("{}\n{\"id\":"), Err(DecodeError::Bad(row)) if row.line == 2));
+}
+
+#[test]
+fn reads_a_top_level_array() {
+    loads(
+        &ids(),
+        "[\n {\"id\":1,\"s\":\"],\"},\n {\"id\":2}\n]\n[][{\"id\":3}]",
+        &["2: 1|],", "3: 2|NULL", "5: 3|NULL"],
+    );
+    assert_eq!(compact("[ {\"a\": 1.10} ,\n{\"a\":[{}]} ]").unwrap(), "{\"a\": 1.10}\n{\"a\":[{}]}\n");
+    refuses(&ids(), "\n[{\"id\":1},\n{\"id\":2}", "line 2: invalid JSON: the file ends before the bracket");
+    refuses(&ids(), "[{\"id\":1}\n{\"id\":2}]", "line 2: invalid JSON: expected ',' or ']', found '{'");
+    refuses(&ids(), r#"[{"id":1},]"#, "line 1: invalid JSON");
+    refuses(&ids(), r#"[{"id":1},[{"id":2}]]"#, "line 1: expected a JSON object, found '['");
+}
+
+#[test]
+fn reads_the_records_under_a_path() {
+    let trail = pipeline("ndjson\nrecords_path: Records", "id:integer!");
+    let data = r#"{"n":12,"x":{"Records":[{"id":9}]},"Records":[{"id":1},{"id":2}],"id":9}
+        {"Records":[]}{"Records":null}{"Records":{"id":3}}"#;
+    loads(&trail, data, &["1: 1", "1: 2", "2: 3"]);
+    refuses(&trail, "\n{\"records\":[],\"n\":1}", "line 2: the object has no 'Records', only 'records', 'n'");
+    refuses(&trail, r#"{"Records":[],"Records":[]}"#, "line 1: records_path matches two keys");
+    refuses(&trail, r#"{"Records":"none"}"#, "line 1: expected a JSON object");
+    refuses(&trail, r#"{"Records":[{"id":1}],"n":}"#, "line 1: invalid JSON");
+    refuses(&trail, r#"{"Records":[{"id":1}]"#, "line 1: invalid JSON: the file ends");
+
+    let deep = pipeline("ndjson\nrecords_path: data.items", "id:integer!");
+    loads(&deep, r#"[{"data":{"n":1,"items":[{"id":1}]}},{"data.items":[{"id":2}]}]"#, &["1: 1", "1: 2"]);
+}
+
+#[test]
+fn a_batch_loads_under_the_pipeline_that_unwrapped_and_decoded_its_sources() {
+    let pipeline = pipeline("ndjson\nrecords_path: r\nencoding: latin-1", "s:string r:string");
+    let batch = compact_for(Some(&pipeline), b"{\"r\":[{\"s\":\"\xe9\",\"r\":[{}]},{\"s\":2}]}").unwrap();
+    assert_eq!(batch.trim_start(), "{\"s\":\"é\",\"r\":[{}]}\n{\"s\":2}\n");
+    loads(&pipeline, gzip(&batch), &["1: é|[{}]", "2: 2|NULL"]);
+    assert_eq!(compact_for(Some(&pipeline), &batch).unwrap(), batch);
+    loads(&pipeline, compact(r#"{"r":[{"s":1}]}"#).unwrap(), &["1: 1|NULL"]);
+    assert_eq!(compact_for(Some(&ids()), "{}").unwrap(), "{}\n");
 }

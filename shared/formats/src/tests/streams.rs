@@ -46,24 +46,80 @@ fn reads_every_gzip_member_and_refuses_damage() {
 }
 
 #[test]
+fn reads_every_zstd_frame_and_refuses_damage() {
+    let skippable = b"\x50\x2a\x4d\x18\x02\0\0\0ab".to_vec();
+    let joined = [skippable, zstd("{\"s\":1}\n"), zstd(""), zstd("{\"s\":2}\n")].concat();
+    loads(&texts(), &joined, &["1: 1", "2: 2"]);
+    for damaged in [joined[..joined.len() - 4].to_vec(), [&joined[..], b"{}"].concat(), joined[..4].to_vec()] {
+        let message = decode(&texts(), bytes(damaged)).unwrap_err().to_string();
+        assert!(message.contains("the zstd data is damaged or cut short"), "{message}");
+    }
+    let asks_for_a_gibibyte = b"\x28\xb5\x2f\xfd\0\xa0\x10\0\0{}\x01\0\0";
+    refuses(&texts(), asks_for_a_gibibyte, "line 1: the zstd window is larger than the limit of 128 MiB");
+}
+
+#[test]
+fn a_small_file_that_unpacks_to_one_huge_line_is_refused_early() {
+    let mebibyte = "x".repeat(1 << 20);
+    for (format, start) in [("ndjson", "{\"s\":\""), ("ndjson\nrecords_path: r", "{\"s\":\""), ("csv", "")] {
+        let pipeline = Pipeline { max_record_bytes: 1 << 20, ..pipeline(format, "s:string") };
+        for packed in [[gzip(start), gzip(&mebibyte).repeat(2048)], [zstd(start), zstd(&mebibyte).repeat(8192)]] {
+            let packed = packed.concat();
+            let (input, count) = counted(Cursor::new(packed.clone()));
+            let message = decode(&pipeline, input).unwrap_err().to_string();
+            assert!(message.contains("limit of 1048576 bytes") && message.contains("max_record_bytes"), "{message}");
+            assert!(count.load(Ordering::Relaxed) < packed.len() / 4);
+        }
+    }
+}
+
+#[test]
+fn a_file_with_no_line_ending_streams() {
+    let records = vec![format!("{{\"s\":\"{}\"}}", "x".repeat(90)); 20_000];
+    let array = format!("[{}]", records.join(","));
+    let wrapped = format!("{{\"r\":{array}}}");
+    for (format, data) in [("ndjson", records.concat()), ("ndjson", array), ("ndjson\nrecords_path: r", wrapped)] {
+        let pipeline = Pipeline { max_record_bytes: 100, ..pipeline(format, "s:string") };
+        let (input, count) = counted(Cursor::new(data));
+        let mut rows = Decoder::new(&pipeline).open(input).map(|batch| batch.unwrap().lines.len());
+        let first = rows.next().unwrap();
+        assert!(count.load(Ordering::Relaxed) <= 3 * CHUNK);
+        assert_eq!(first + rows.sum::<usize>(), records.len());
+    }
+}
+
+#[test]
+fn tells_a_blank_file_from_one_with_no_rows() {
+    let is_blank = |format: &str, data: &str| {
+        let mut rows = Decoder::new(&pipeline(format, "s:string")).open(bytes(data));
+        assert!(rows.next().is_none());
+        rows.is_blank()
+    };
+    for format in ["ndjson", "csv", "csv\ncsv: {header: false}", "csv\ncsv: {skip_lines: 1}"] {
+        assert!(["", "\u{feff}", " \r\n\t\n"].iter().all(|data| is_blank(format, data)), "{format}");
+    }
+    assert!(!is_blank("csv", "s\n") && !is_blank("ndjson", "[]"));
+}
+
+#[test]
 fn names_undecodable_bytes() {
     refuses(&texts(), b"{\"s\":1}\n{\"x\":\n\"caf\xe9\"}", "line 3: the byte 0xe9 is not valid in the encoding utf-8");
     refuses(&texts(), b"{\"s\":1}\n\xc3", "line 2: the byte 0xc3");
-    refuses(&texts(), b"\xff\xfe{\0", "line 1: the file is UTF-16");
-    refuses(&texts(), b"\x28\xb5\x2f\xfd\0", "line 1: the file is compressed with zstd");
-    refuses(&texts(), gzip(gzip("{}")), "line 1: the file was gzipped twice");
+    refuses(&texts(), b"{\0}\0", "line 1: the file looks like UTF-16; set 'encoding: utf-16-le'");
+    refuses(&texts(), b"PK\x03\x04", "line 1: the file is a zip archive");
+    refuses(&texts(), gzip(zstd("{}")), "line 1: the file was compressed twice");
 }
 
 #[test]
 fn a_failed_download_or_write_is_not_the_files_fault() {
     let outage = DecodeError::Input(Error::unavailable("the store is down"));
-    for data in [b"{\"s\":\"\xc3\xa9\"}".to_vec(), gzip("{\"s\":1}")] {
+    for data in [b"{\"s\":\"\xc3\xa9\"}".to_vec(), gzip("{\"s\":1}"), zstd("{\"s\":1}")] {
         for cut in 0..=data.len() {
             let reader = Cursor::new(data[..cut].to_vec()).chain(Failing);
             assert_eq!(decode(&texts(), Input::Reader(Box::new(reader))).unwrap_err(), outage, "cut at {cut}");
         }
     }
-    assert!(matches!(write_lines(bytes("{}"), 100, &mut &mut [0_u8; 1][..]), Err(DecodeError::Input(_))));
+    assert!(matches!(LineWriter::new(None).write(bytes("{}"), &mut &mut [0_u8; 1][..]), Err(DecodeError::Input(_))));
 }
 
 #[test]

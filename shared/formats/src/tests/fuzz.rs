@@ -1,0 +1,226 @@
+//! Mutation fuzzing of the framing and parsing code. A test run is short and always the same; `make fuzz` sets
+//! `FUZZ_SECONDS` and takes a new seed, which `FUZZ_SEED` repeats.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
+use csv_core::ReadFieldResult;
+use fastrand::Rng;
+use serde_json::value::RawValue;
+
+use super::differential::json_value;
+use super::*;
+use crate::RejectedRow;
+
+const SHORT_RUN: usize = 1000;
+const JSON_TOKENS: &[u8] = b"{}[]:,\"\\ \n\r\t\x00\x1f\x0c0189-+.eEutfnar\xc3\xff";
+const CSV_TOKENS: &[u8] = b",,;\t|\"\"\n\n\r abc1\xc3\xa9";
+
+/// Gives `check` mutations of what `sample` makes. `check` says whether its input loaded.
+fn fuzz(name: &str, tokens: &[u8], sample: impl Fn(&mut Rng) -> Vec<u8>, check: impl Fn(&[u8], &mut Rng) -> bool) {
+    let number = |variable| std::env::var(variable).ok().map(|text| text.parse::<u64>().unwrap());
+    let end = number("FUZZ_SECONDS").map(|seconds| Instant::now() + Duration::from_secs(seconds));
+    let seed = number("FUZZ_SEED").unwrap_or_else(|| end.map_or(1, |_| fastrand::u64(..)));
+    let random = &mut Rng::with_seed(seed);
+    let (mut runs, mut loaded) = (0, 0);
+    while runs < SHORT_RUN || end.is_some_and(|end| Instant::now() < end) {
+        let mut data = sample(random);
+        (0..random.usize(..4)).for_each(|_| mutate(random, tokens, &mut data));
+        let outcome = catch_unwind(AssertUnwindSafe(|| check(&data, random)));
+        loaded += usize::from(outcome.unwrap_or_else(|_| panic!("FUZZ_SEED={seed}: {}", data.escape_ascii())));
+        runs += 1;
+    }
+    println!("{name}: {runs} inputs, of which {loaded} loaded, from seed {seed}");
+    assert!(loaded > runs / 20 && loaded < runs, "the inputs must be a mix of good and bad");
+}
+
+fn mutate(random: &mut Rng, tokens: &[u8], data: &mut Vec<u8>) {
+    let start = random.usize(..=data.len());
+    let stretch = start..random.usize(start..=data.len().min(start + 24));
+    let byte = if random.usize(..10) == 0 { random.u8(..) } else { tokens[random.usize(..tokens.len())] };
+    match random.usize(..8) {
+        0 | 1 => data.insert(start, byte),
+        2 | 3 if start < data.len() => data[start] = byte,
+        4 if start < data.len() => drop(data.remove(start)),
+        5 => drop(data.drain(stretch)),
+        6 => {
+            let (copy, at) = (data[stretch].to_vec(), random.usize(..=data.len()));
+            data.splice(at..at, copy);
+        }
+        _ => data.truncate(start),
+    }
+}
+
+type Decoded = Result<(Vec<String>, Vec<RejectedRow>), DecodeError>;
+
+fn decoded(decoder: &Decoder, data: &[u8]) -> Decoded {
+    let batches: Vec<Batch> = decoder.open(bytes(data)).collect::<Result<_, _>>()?;
+    Ok((rows_of(&batches), batches.into_iter().flat_map(|batch| batch.rejected).collect()))
+}
+
+/// Checks what holds for every format, and gives the values of a file that loads.
+fn check_any(pipeline: &Pipeline, data: &[u8], random: &mut Rng) -> Option<Vec<String>> {
+    let decoder = Decoder::new(pipeline);
+    let (strict, lenient) = (decoded(&decoder, data), decoded(&decoder.clone().lenient(), data));
+    let mut chunked = decoder.clone().lenient();
+    chunked.reading.chunk_bytes = random.usize(1..8);
+    let in_chunks = decoded(&chunked, data);
+    // Damaged compression yields nonsense before it is noticed, so the chunks decide which fault comes first.
+    let is_damaged = matches!(&lenient, Err(error) if error.to_string().contains("data is damaged"));
+    assert!(in_chunks == lenient || (is_damaged && in_chunks.is_err()), "{in_chunks:?} is not {lenient:?}");
+    Decoder::new(&Pipeline { columns: Vec::new(), ..pipeline.clone() }).raw(bytes(data)).for_each(drop);
+
+    match (&strict, &lenient) {
+        (Ok(_), _) => assert_eq!(strict, lenient),
+        (Err(DecodeError::Input(error)), _) => panic!("{error}"),
+        (Err(error), Err(_)) => assert!(!error.to_string().contains(char::is_control)),
+        (Err(DecodeError::Bad(first)), Ok((good, bad))) => {
+            assert_eq!((first.line, &first.reason), (bad[0].line, &bad[0].reason));
+            assert!(bad.is_sorted_by(|a, b| a.row_number < b.row_number));
+            assert!(bad[bad.len() - 1].row_number as usize <= good.len() + bad.len());
+            for row in bad.iter().filter_map(|bad| bad.row.as_ref()) {
+                assert!(!row.contains('\n') && serde_json::from_str::<&RawValue>(row).is_ok(), "{row}");
+            }
+        }
+    }
+    strict.ok().map(|(rows, _)| without_lines(rows))
+}
+
+fn without_lines(rows: Vec<String>) -> Vec<String> {
+    rows.iter().map(|row| row.split_once(": ").unwrap().1.to_owned()).collect()
+}
+
+fn json_records(random: &mut Rng) -> Vec<String> {
+    let record = |_| {
+        let (space, value) = (["", "\n  "][random.usize(..2)], json_value(random, 1));
+        format!("{{{space}\"a\":{{\"n\":{value}}},{space}\"r\":{},\"t\":{}}}", json_value(random, 1), random.u8(..))
+    };
+    (0..3).map(record).collect()
+}
+
+/// The records that serde_json finds in `value`, on one line each.
+fn serde_records(value: &RawValue, path: Option<&str>) -> Option<Vec<String>> {
+    let items = serde_json::from_str(value.get()).unwrap_or_else(|_| vec![value]);
+    let records = items.into_iter().map(|item| match path {
+        _ if !item.get().starts_with('{') => None,
+        None => Some(vec![item.get().split(['\n', '\r']).map(str::trim_ascii_start).collect()]),
+        Some(key) => match *serde_json::from_str::<BTreeMap<String, &RawValue>>(item.get()).ok()?.get(key)? {
+            inner if inner.get() == "null" => Some(Vec::new()),
+            inner => serde_records(inner, None),
+        },
+    });
+    records.collect::<Option<Vec<_>>>().map(|records| records.concat())
+}
+
+fn check_json(pipeline: &Pipeline, data: &[u8], random: &mut Rng) -> bool {
+    let path = pipeline.text.records_path.as_deref();
+    let batch = compact_for(Some(pipeline), data);
+    let expected = std::str::from_utf8(data).ok().and_then(|text| {
+        let values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+        values.map(|value| serde_records(value.ok()?, path)).collect::<Option<Vec<_>>>()
+    });
+    // serde_json's map keeps the last of two equal keys.
+    if !matches!(&batch, Err(error) if error.to_string().contains("matches two keys")) {
+        let lines = batch.as_ref().ok().map(|batch| batch.trim_start().lines().map(str::to_owned).collect::<Vec<_>>());
+        assert_eq!(lines, expected.map(|records| records.concat()));
+    }
+    let Some(values) = check_any(pipeline, data, random) else { return false };
+    assert_eq!(without_lines(decode(pipeline, bytes(batch.unwrap())).unwrap()), values);
+    true
+}
+
+#[test]
+fn json() {
+    let pipeline = pipeline("ndjson\nrescue_column: rest", "t:integer! a.n:string");
+    let sample = |random: &mut Rng| match (json_records(random), random.usize(..3)) {
+        (records, 0) => format!("[{}]", records.join(",\n")).into_bytes(),
+        (records, style) => records.join(["", "\r\n"][style - 1]).into_bytes(),
+    };
+    fuzz("json", JSON_TOKENS, sample, |data, random| check_json(&pipeline, data, random));
+}
+
+#[test]
+fn wrapped_json() {
+    let pipeline = pipeline("ndjson\nrecords_path: r", "t:integer! a:string");
+    let sample = |random: &mut Rng| {
+        let (before, records) = (json_value(random, 2), json_records(random).join(","));
+        format!("{{\"x\":{before},\"r\":[{records}],\"n\":12}}\n[{{\"r\":null}},{{\"r\":{{\"t\":1}}}}]").into_bytes()
+    };
+    fuzz("wrapped_json", JSON_TOKENS, sample, |data, random| check_json(&pipeline, data, random));
+}
+
+fn csv_rows(random: &mut Rng) -> String {
+    let cell = |random: &mut Rng| ["", "1", "é x", "\"\"", "\"a,\n\"\"b\""][random.usize(..5)];
+    let row = |_| [cell(random), cell(random), cell(random)].join(",") + ["\n", "\r\n", "\r"][random.usize(..3)];
+    (0..3).map(row).collect()
+}
+
+/// The first three cells of each row that is not empty.
+fn csv_core_rows(reader: &mut csv_core::Reader, data: &[u8]) -> Vec<String> {
+    reader.reset();
+    let (mut rows, mut row, mut cell, mut start, mut at) = (Vec::new(), Vec::new(), Vec::new(), 0, 0);
+    loop {
+        let mut out = [0; 256];
+        let (result, read, written) = reader.read_field(&data[at..], &mut out);
+        at += read;
+        cell.extend_from_slice(&out[..written]);
+        let ReadFieldResult::Field { record_end } = result else {
+            if result == ReadFieldResult::End { return rows } else { continue }
+        };
+        let text = String::from_utf8(std::mem::take(&mut cell)).unwrap();
+        row.push(if text.is_empty() { "NULL".to_owned() } else { text });
+        if record_end {
+            if data[std::mem::replace(&mut start, at)..at].iter().any(|byte| !b", \t\r\n".contains(byte)) {
+                assert!(row.iter().skip(3).all(|extra| extra == "NULL"), "a value would be lost");
+                row.resize(3, "NULL".to_owned());
+                rows.push(row.join("|"));
+            }
+            row.clear();
+        }
+    }
+}
+
+#[test]
+fn csv() {
+    let pipeline = pipeline("csv", "a:string b:string c:string");
+    let reader = std::cell::RefCell::new(csv_core::Reader::new());
+    let check = |rows: &[u8], random: &mut Rng| {
+        let data = [b"a,b,c\n", rows].concat();
+        let Some(values) = check_any(&pipeline, &data, random) else { return false };
+        assert_eq!(values, csv_core_rows(&mut reader.borrow_mut(), &data)[1..]);
+        true
+    };
+    fuzz("csv", CSV_TOKENS, |random| csv_rows(random).into_bytes(), check);
+}
+
+#[test]
+fn csv_headers() {
+    let settings = ["rescue_column: rest", "csv: {header: false}", "csv: {skip_lines: 1, quotes: false}"];
+    let pipelines = settings.map(|settings| pipeline(&format!("csv\n{settings}"), "a:string b:integer c:string"));
+    let sample = |random: &mut Rng| format!("Title\n A,\"b\",c\n{}", csv_rows(random)).into_bytes();
+    fuzz("csv_headers", CSV_TOKENS, sample, |data, random| {
+        check_any(&pipelines[random.usize(..pipelines.len())], data, random).is_some()
+    });
+}
+
+#[test]
+fn fixed_width() {
+    let pipeline = fixed_width::accounts();
+    let sample = |_: &mut Rng| "007xAnn  rest\r\n \n  8é Zoë😀\u{2003}\n9   \u{a0}    ".as_bytes().to_vec();
+    fuzz("fixed_width", b" \n\r1\xc3\xa9", sample, |data, random| check_any(&pipeline, data, random).is_some());
+}
+
+#[test]
+fn encodings_and_compression() {
+    let names = ["utf-8", "utf-16", "cp1252", "cp500", "shift_jis", "gb18030"];
+    let pipelines = names.map(|name| pipeline(&format!("csv\nencoding: {name}\ncsv: {{header: false}}"), "a:string"));
+    let text = "\u{feff}first line of text\r\né😀ポ\nlast";
+    let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let samples =
+        [text[3..].into(), [gzip(text), gzip("x")].concat(), [zstd(&utf16), zstd("x\0")].concat(), utf16.clone()];
+    let sample = |random: &mut Rng| samples[random.usize(..samples.len())].clone();
+    fuzz("encodings_and_compression", b"\0\xff\xfe\xd8\xdc\x81\x1f\x8b", sample, |data, random| {
+        check_any(&pipelines[random.usize(..pipelines.len())], data, random).is_some()
+    });
+}
