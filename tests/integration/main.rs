@@ -11,3 +11,4 @@ mod functions;
 mod harness;
 mod simulation;
 mod store;
+mod values;

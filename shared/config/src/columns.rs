@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use filedge_base::{Result, excerpt};
 
 use crate::setting::Setting;
-use crate::{Column, ColumnType};
+use crate::{Column, values};
 
 /// PostgreSQL ignores the rest of a longer name.
 pub(crate) const MAX_NAME_BYTES: usize = 63;
@@ -15,9 +15,6 @@ pub(crate) const RESERVED: [&str; 3] = ["_id", "_source_file_hash", "_ingested_a
 pub(crate) const MAX_COLUMNS: usize = 1600 - RESERVED.len();
 
 pub(crate) fn read(setting: &Setting) -> Result<Vec<Column>> {
-    use ColumnType::{Boolean, Date, Float, Integer, String, Timestamp};
-    let types = [String, Integer, Float, Boolean, Date, Timestamp].map(|kind| (kind.name(), kind));
-
     let items = setting.list()?;
     if !(1..=MAX_COLUMNS).contains(&items.len()) {
         return Err(setting.error(format!("expected 1 to {MAX_COLUMNS} columns, found {}", items.len())));
@@ -25,12 +22,17 @@ pub(crate) fn read(setting: &Setting) -> Result<Vec<Column>> {
     let mut taken = HashMap::new();
     let mut columns: Vec<Column> = Vec::new();
     for item in items {
-        let block = item.block(&["source", "dest", "type", "required", "start", "width"], &["encrypt", "hash"])?;
+        values::refuse_split_type(&item)?;
+        let block =
+            item.block(&["source", "dest", "type", "required", "format", "encrypt", "hash", "start", "width"], &[])?;
+        let kind = values::kind(&block.required("type")?)?;
         let column = Column {
             source: block.required("source")?.text()?,
             dest: block.required("dest")?.name()?,
-            kind: block.required("type")?.choice(&types, &[])?,
+            kind,
             required: block.optional("required", Setting::flag)?.unwrap_or(true),
+            format: block.optional("format", |format| values::time_format(format, kind))?,
+            protection: values::protection(&block, kind)?,
         };
         let identity = column.dest[..column.dest.floor_char_boundary(MAX_NAME_BYTES)].to_lowercase();
         let problem = if RESERVED.contains(&identity.as_str()) {

@@ -11,6 +11,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 mod text;
+mod values;
 mod wildcard;
 mod yaml;
 
@@ -19,3 +20,4 @@ pub use model::*;
 pub use partition::{PartitionTemplate, Span};
 pub use pattern::FilePattern;
 pub use text::{CsvHeader, CsvSettings, RESCUE_SOURCE, TextSettings};
+pub use values::{KeySource, Protection, TimeFormat};

@@ -20,6 +20,10 @@ pub struct Pipeline {
     pub destination_id: Option<String>,
     pub connector: Connector,
     pub columns: Vec<Column>,
+    /// Where a time with no offset is. `None` is UTC.
+    pub timezone: Option<chrono_tz::Tz>,
+    /// Whether a declared column that the table lacks is added to it.
+    pub adds_columns: bool,
     pub retry_cap: u32,
     pub stale_timeout: Duration,
     pub batch_size: usize,
@@ -36,11 +40,12 @@ impl Pipeline {
     /// fingerprint is tried again under another. It is stored, so what goes into it carries a version.
     pub fn fingerprint(&self) -> String {
         let describe = |column: &Column| {
-            format!("{}:{} {} {}\n", column.source.len(), column.source, column.kind.name(), column.required)
+            format!("{}:{} {} {}\n", column.source.len(), column.source, column.conversion(), column.required)
         };
         let mut columns: Vec<String> = self.columns.iter().map(describe).collect();
         columns.sort();
         columns.dedup();
+        columns.extend(self.timezone.map(|zone| format!("timezone {zone}\n")));
         let settings = format!("v1 {} {}\n{}", self.format.name(), self.max_record_bytes, columns.concat());
         let settings = settings + &self.text.fingerprint();
         ContentHash::of(settings.as_bytes()).short()
@@ -109,6 +114,8 @@ pub struct Column {
     pub dest: String,
     pub kind: ColumnType,
     pub required: bool,
+    pub format: Option<crate::TimeFormat>,
+    pub protection: Option<crate::Protection>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,10 +126,16 @@ pub enum ColumnType {
     Boolean,
     Date,
     Timestamp,
+    /// `precision` digits in all, `scale` of them after the point.
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
+    Json,
 }
 
 impl ColumnType {
-    /// The value of a column's `type` key.
+    /// The value of a column's `type` key, less a decimal's size, which `Display` adds.
     pub fn name(self) -> &'static str {
         match self {
             Self::String => "string",
@@ -131,6 +144,8 @@ impl ColumnType {
             Self::Boolean => "boolean",
             Self::Date => "date",
             Self::Timestamp => "timestamp",
+            Self::Decimal { .. } => "decimal",
+            Self::Json => "json",
         }
     }
 }

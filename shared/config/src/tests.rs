@@ -145,7 +145,6 @@ fn takes_python_defaults_and_refuses_the_rest_by_name() {
     refused(&with("cdc: {keys: [id]}"), "'cdc' is not supported yet");
     refused(&with("quarantine: {enabled: true, dir: q}"), "quarantine: not supported yet");
     refused(&with("source_manifest: required"), "'required' is not supported yet");
-    refused(&with("  - {source: a, dest: a, type: string, encrypt: {key: k}}"), "'encrypt' is not supported yet");
     refused(&MINIMAL.replace("ndjson", "parquet"), "'parquet' is not supported yet");
     refused(&MINIMAL.replace("type: postgres", "account: a\n  type: snowflake"), "'snowflake' is not supported yet");
 }

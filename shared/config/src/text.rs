@@ -175,6 +175,6 @@ pub(crate) fn with_rescue_column(root: &Block, mut columns: Vec<Column>) -> Resu
     if columns.len() == MAX_COLUMNS {
         return Err(setting.error(format!("it would pass the limit of {MAX_COLUMNS} columns")));
     }
-    columns.push(Column { source: RESCUE_SOURCE.to_owned(), dest, kind: ColumnType::String, required: false });
+    columns.push(Column::optional(RESCUE_SOURCE, dest, ColumnType::Json));
     Ok(columns)
 }

@@ -1,8 +1,8 @@
 //! The table's layout, which is the same in every destination, and the guard that compares it with a real table.
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Date32Type, Float64Type, Int64Type, TimestampMicrosecondType};
-use arrow_array::{Array, BooleanArray, Date32Array, Float64Array, Int64Array, RecordBatch};
+use arrow_array::types::{Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType};
+use arrow_array::{Array, BooleanArray, Date32Array, Decimal128Array, Float64Array, Int64Array, RecordBatch};
 use arrow_array::{StringArray, TimestampMicrosecondArray};
 use arrow_schema::DataType;
 use filedge_base::{Error, ErrorKind, Result, excerpt, printable};
@@ -11,10 +11,12 @@ use filedge_sql::quoted;
 
 pub(crate) const HASH_COLUMN: &str = "_source_file_hash";
 pub(crate) const TIME_COLUMN: &str = "_ingested_at";
+/// Stands for a database's message that may quote a row.
+pub(crate) const WORDS_WITHHELD: &str = "its words are left out, since they may hold a protected value";
 
 /// The columns that a load fills, in the order in which it sends them.
 pub(crate) fn written(pipeline: &Pipeline) -> impl Iterator<Item = (&str, ColumnType)> {
-    let declared = pipeline.columns.iter().map(|column| (column.dest.as_str(), column.kind));
+    let declared = pipeline.columns.iter().map(|column| (column.dest.as_str(), column.stored_kind()));
     declared.chain([(HASH_COLUMN, ColumnType::String), (TIME_COLUMN, ColumnType::Timestamp)])
 }
 
@@ -23,7 +25,7 @@ pub(crate) fn written_list(pipeline: &Pipeline) -> String {
 }
 
 /// The part of CREATE TABLE that follows `_id`.
-pub(crate) fn definitions(pipeline: &Pipeline, type_name: fn(ColumnType) -> &'static str) -> String {
+pub(crate) fn definitions(pipeline: &Pipeline, type_name: fn(ColumnType) -> String) -> String {
     let define = |(name, kind)| {
         let constraint = if name == HASH_COLUMN || name == TIME_COLUMN { " NOT NULL" } else { "" };
         format!("{} {}{constraint}", quoted(name), type_name(kind))
@@ -39,13 +41,32 @@ pub(crate) struct Found {
     pub needs_value: bool,
 }
 
+/// Under `add_columns`, the definitions of the declared columns that a table lacks. They join `found`, so that the
+/// table is compared as it will be.
+pub(crate) fn plan_additions(
+    pipeline: &Pipeline,
+    found: &mut Vec<Found>,
+    type_name: fn(ColumnType) -> String,
+    is_named: fn(&str, &str) -> bool,
+) -> Vec<String> {
+    let mut additions = Vec::new();
+    for column in pipeline.columns.iter().filter(|_| pipeline.adds_columns) {
+        if !found.iter().any(|found| is_named(&found.name, &column.dest)) {
+            let type_name = type_name(column.stored_kind());
+            additions.push(format!("{} {type_name}", quoted(&column.dest)));
+            found.push(Found { name: column.dest.clone(), type_name, needs_value: false });
+        }
+    }
+    additions
+}
+
 /// How each written column is stored, as `accept` says, or else every way in which the table differs.
 ///
 /// `is_named` says whether the database takes a column's name, as found, and a `dest` for the same name.
 pub(crate) fn compare<Storage>(
     pipeline: &Pipeline,
     found: &[Found],
-    type_name: fn(ColumnType) -> &'static str,
+    type_name: fn(ColumnType) -> String,
     accept: fn(ColumnType, &str) -> Option<Storage>,
     is_named: fn(&str, &str) -> bool,
 ) -> Result<Vec<Storage>> {
@@ -73,8 +94,11 @@ pub(crate) fn compare<Storage>(
         return Ok(storage);
     }
     let table = excerpt(&pipeline.dest_table.to_string());
+    let is_absent = |dest: &str| !found.iter().any(|column| is_named(&column.name, dest));
+    let could_add = pipeline.columns.iter().any(|column| is_absent(&column.dest)) && !pipeline.adds_columns;
+    let add = if could_add { "set `schema_evolution: add_columns`, " } else { "" };
     let message = format!(
-        "table {table} does not match the pipeline: {}; alter the table, or change `columns` or `dest_table`",
+        "table {table} does not match the pipeline: {}; {add}alter the table, or change `columns` or `dest_table`",
         differences.join("; ")
     );
     Err(Error::new(ErrorKind::SchemaMismatch, message))
@@ -85,6 +109,7 @@ pub(crate) enum Values<'a> {
     Text(&'a StringArray),
     Integer(&'a Int64Array),
     Float(&'a Float64Array),
+    Decimal(&'a Decimal128Array),
     Boolean(&'a BooleanArray),
     Date(&'a Date32Array),
     Timestamp(&'a TimestampMicrosecondArray),
@@ -95,11 +120,28 @@ pub(crate) enum Cell<'a> {
     Text(&'a str),
     Integer(i64),
     Float(f64),
+    Decimal(Decimal),
     Boolean(bool),
     /// Days since 1970.
     Date(i32),
     /// Microseconds since 1970, UTC.
     Timestamp(i64),
+}
+
+/// `units` of the last of `scale` digits after the point.
+#[derive(Clone, Copy)]
+pub(crate) struct Decimal {
+    pub units: i128,
+    pub scale: u8,
+}
+
+/// With every digit of its scale, as PostgreSQL shows it.
+impl std::fmt::Display for Decimal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (size, one) = (self.units.unsigned_abs(), 10_u128.pow(self.scale.into()));
+        write!(f, "{}{}", if self.units < 0 { "-" } else { "" }, size / one)?;
+        if self.scale == 0 { Ok(()) } else { write!(f, ".{:01$}", size % one, usize::from(self.scale)) }
+    }
 }
 
 impl<'a> Values<'a> {
@@ -108,6 +150,7 @@ impl<'a> Values<'a> {
             DataType::Utf8 => array.as_string_opt().map(Self::Text),
             DataType::Int64 => array.as_primitive_opt::<Int64Type>().map(Self::Integer),
             DataType::Float64 => array.as_primitive_opt::<Float64Type>().map(Self::Float),
+            DataType::Decimal128(_, 0..) => array.as_primitive_opt::<Decimal128Type>().map(Self::Decimal),
             DataType::Boolean => array.as_boolean_opt().map(Self::Boolean),
             DataType::Date32 => array.as_primitive_opt::<Date32Type>().map(Self::Date),
             _ => array.as_primitive_opt::<TimestampMicrosecondType>().map(Self::Timestamp),
@@ -122,6 +165,9 @@ impl<'a> Values<'a> {
             Self::Text(array) if array.is_valid(row) => Cell::Text(array.value(row)),
             Self::Integer(array) if array.is_valid(row) => Cell::Integer(array.value(row)),
             Self::Float(array) if array.is_valid(row) => Cell::Float(array.value(row)),
+            Self::Decimal(array) if array.is_valid(row) => {
+                Cell::Decimal(Decimal { units: array.value(row), scale: array.scale() as u8 })
+            }
             Self::Boolean(array) if array.is_valid(row) => Cell::Boolean(array.value(row)),
             Self::Date(array) if array.is_valid(row) => Cell::Date(array.value(row)),
             Self::Timestamp(array) if array.is_valid(row) => Cell::Timestamp(array.value(row)),

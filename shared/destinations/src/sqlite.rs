@@ -29,16 +29,45 @@ impl Sqlite {
     }
 
     async fn has_table(&self) -> Result<bool> {
+        Ok(self.columns_to_add().await?.is_some())
+    }
+
+    /// `None` if there is no table.
+    async fn columns_to_add(&self) -> Result<Option<Vec<String>>> {
         let statement =
             "SELECT name, type, \"notnull\" AND dflt_value IS NULL AND NOT pk FROM pragma_table_info($1) ORDER BY cid";
         let mut found = Vec::new();
         for mut row in self.file.query(statement, &[self.name.as_str().into()]).await? {
             found.push(Found { name: row.text()?, type_name: row.text()?, needs_value: row.flag()? });
         }
-        if !found.is_empty() {
-            columns::compare(&self.pipeline, &found, type_name, accept, str::eq_ignore_ascii_case)?;
+        if found.is_empty() {
+            return Ok(None);
         }
-        Ok(!found.is_empty())
+        // Python Filedge gives a hashed column its clear value's type, and no affinity changes a hash.
+        for column in self.pipeline.columns.iter().filter(|column| column.is_protected()) {
+            let same = found.iter_mut().filter(|found| found.name.eq_ignore_ascii_case(&column.dest));
+            same.for_each(|found| found.type_name = type_name(ColumnType::String));
+        }
+        let additions = columns::plan_additions(&self.pipeline, &mut found, type_name, str::eq_ignore_ascii_case);
+        columns::compare(&self.pipeline, &found, type_name, accept, str::eq_ignore_ascii_case)?;
+        Ok(Some(additions))
+    }
+
+    async fn add_columns(&self, additions: &[String]) -> Result<()> {
+        let add = |connection: &mut Connection| {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            // Reading the schema makes the connection notice what a rival has changed.
+            transaction.prepare("SELECT 1 FROM sqlite_master")?.exists([])?;
+            for column in additions {
+                match transaction.execute_batch(&format!("ALTER TABLE {} ADD COLUMN {column}", quoted(&self.name))) {
+                    Err(error) if error.to_string().starts_with("duplicate column name") => {}
+                    added => added?,
+                }
+            }
+            transaction.commit()
+        };
+        self.file.with(add).await?;
+        self.has_table().await.map(drop)
     }
 
     async fn is_registered(&self) -> Result<bool> {
@@ -104,10 +133,13 @@ impl Destination for Sqlite {
     }
 
     async fn prepare(&self) -> Result<Arc<dyn Table>> {
-        let (is_registered, has_table) = (self.is_registered().await?, self.has_table().await?);
-        if !(is_registered && has_table) {
+        let (is_registered, mut additions) = (self.is_registered().await?, self.columns_to_add().await?);
+        if !(is_registered && additions.is_some()) {
             self.file.with(|connection| self.create_what_is_missing(connection)).await?;
-            self.has_table().await?;
+            additions = self.columns_to_add().await?;
+        }
+        if let Some(additions) = additions.filter(|additions| !additions.is_empty()) {
+            self.add_columns(&additions).await?;
         }
         Ok(Arc::new(self.clone()))
     }
@@ -186,7 +218,9 @@ impl InsertLoad {
                 })?;
                 statement.raw_bind_parameter(index + 1, value).map_err(explain)?;
             }
-            statement.raw_execute().map_err(|error| blame(&self.table.file, &error, Some(self.rows_written)))?;
+            statement
+                .raw_execute()
+                .map_err(|error| blame(&self.table.file, &self.table.pipeline, &error, Some(self.rows_written)))?;
             self.rows_written += 1;
         }
         Ok(())
@@ -202,7 +236,7 @@ impl Load for InsertLoad {
     }
 
     async fn commit(self: Box<Self>, receipts: &[Receipt]) -> Result<(), LoadError> {
-        let Self { table: Sqlite { file, name, .. }, mut connection, .. } = *self;
+        let Self { table: Sqlite { file, name, pipeline }, mut connection, .. } = *self;
         failpoint("load-copied");
         for receipt in receipts {
             let counts = [receipt.generation, receipt.rows, receipt.quarantined_rows].map(|count| count as i64);
@@ -216,23 +250,28 @@ impl Load for InsertLoad {
             }
         }
         let committed = file.when_unlocked(&mut connection, |connection| connection.execute_batch("COMMIT")).await;
-        committed.map_err(|error| blame(&file, &error, None))?;
+        committed.map_err(|error| blame(&file, &pipeline, &error, None))?;
         file.release(connection);
         Ok(())
     }
 }
 
-fn blame(file: &File, error: &rusqlite::Error, row: Option<u64>) -> LoadError {
+fn blame(file: &File, pipeline: &Pipeline, error: &rusqlite::Error, row: Option<u64>) -> LoadError {
     match error.sqlite_error_code() {
         Some(ErrorCode::ConstraintViolation | ErrorCode::TooBig | ErrorCode::TypeMismatch) => {
-            let message = format!("the table refused the row: {}", printable(&error.to_string()));
+            let is_raised = error
+                .sqlite_error()
+                .is_some_and(|error| error.extended_code.get() == rusqlite::ffi::SQLITE_CONSTRAINT_TRIGGER);
+            let words =
+                if is_raised && pipeline.has_secrets() { columns::WORDS_WITHHELD.into() } else { error.to_string() };
+            let message = format!("the table refused the row: {}", printable(&words));
             LoadError { error: Error::bad_file(message), row }
         }
         _ => file.explain(error).into(),
     }
 }
 
-/// `None` for a value that SQLite would change. Dates and times are spelt in `text`.
+/// `None` for a value that SQLite would change. Decimals, dates and times are spelt in `text`.
 fn stored<'a>(cell: Cell<'a>, text: &'a mut String) -> Option<ValueRef<'a>> {
     *text = match cell {
         Cell::Null => return Some(ValueRef::Null),
@@ -240,6 +279,7 @@ fn stored<'a>(cell: Cell<'a>, text: &'a mut String) -> Option<ValueRef<'a>> {
         Cell::Integer(number) => return Some(ValueRef::Integer(number)),
         Cell::Float(number) => return (!number.is_nan()).then_some(ValueRef::Real(number)),
         Cell::Boolean(flag) => return Some(ValueRef::Integer(flag.into())),
+        Cell::Decimal(number) => number.to_string(),
         Cell::Date(days) => NaiveDate::from_epoch_days(days)?.to_string(),
         Cell::Timestamp(microseconds) => {
             let precision = if microseconds % 1_000_000 == 0 { SecondsFormat::Secs } else { SecondsFormat::Micros };
@@ -249,20 +289,23 @@ fn stored<'a>(cell: Cell<'a>, text: &'a mut String) -> Option<ValueRef<'a>> {
     Some(text.as_str().into())
 }
 
-fn type_name(kind: ColumnType) -> &'static str {
-    match kind {
-        ColumnType::String | ColumnType::Date | ColumnType::Timestamp => "TEXT",
+fn type_name(kind: ColumnType) -> String {
+    let name = match kind {
+        ColumnType::String | ColumnType::Date | ColumnType::Timestamp | ColumnType::Json => "TEXT",
+        // A numeric affinity would make it a float.
+        ColumnType::Decimal { .. } => "TEXT",
         ColumnType::Integer | ColumnType::Boolean => "INTEGER",
         ColumnType::Float => "REAL",
-    }
+    };
+    name.to_owned()
 }
 
 /// Accepts a declared type whose affinity leaves our values as they are.
 fn accept(kind: ColumnType, declared: &str) -> Option<()> {
     let spellings: &[&str] = match kind {
-        ColumnType::String => &["TEXT", "CHAR", "CLOB"],
+        ColumnType::String | ColumnType::Decimal { .. } | ColumnType::Json => &["TEXT", "CHAR", "CLOB"],
         ColumnType::Date | ColumnType::Timestamp => &["TEXT", "CHAR", "DATE", "TIMESTAMP"],
-        ColumnType::Integer => &["INT"],
+        ColumnType::Integer => &["INT", "NUMERIC", "DECIMAL", "TEXT", "CHAR", "CLOB"],
         ColumnType::Boolean => &["INT", "BOOL"],
         ColumnType::Float => &["REAL", "FLOA", "DOUB"],
     };

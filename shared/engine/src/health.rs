@@ -2,7 +2,9 @@
 
 use filedge_audit::Audit;
 use filedge_base::Result;
+use filedge_config::Pipeline;
 use filedge_destinations::Destination;
+use filedge_formats::Decoder;
 use serde::Serialize;
 use tokio::time::Instant;
 
@@ -22,11 +24,15 @@ pub struct Check {
     pub latency_ms: f64,
 }
 
-/// An address that could not even be parsed counts as a failed check.
-pub async fn healthcheck(audit: Result<Audit>, destination: Result<std::sync::Arc<dyn Destination>>) -> Health {
+/// An address that could not even be parsed counts as a failed check, and a column's missing key as the destination's.
+pub async fn healthcheck(
+    pipeline: &Pipeline,
+    audit: Result<Audit>,
+    destination: Result<std::sync::Arc<dyn Destination>>,
+) -> Health {
     let (audit, destination) = tokio::join!(
         timed("audit_db", async { audit?.check().await }),
-        timed("destination", async { destination?.check().await }),
+        timed("destination", async { crate::run::with_keys(&Decoder::new(pipeline)).and(destination)?.check().await }),
     );
     Health { healthy: audit.ok && destination.ok, checks: vec![audit, destination] }
 }

@@ -24,7 +24,7 @@ impl Decoder {
     pub fn new(pipeline: &Pipeline) -> Self {
         let mut fields = Fields::default();
         let layout = Arc::new(Layout::new(pipeline, &mut fields));
-        for column in pipeline.columns.iter().filter(|column| column.dest.is_empty()) {
+        for column in pipeline.columns.iter().filter(|column| column.is_protected()) {
             fields.protect(&column.source);
         }
         let (reading, fields) = (Reading::of(Some(pipeline)), Arc::new(fields));
@@ -36,6 +36,12 @@ impl Decoder {
     #[must_use]
     pub fn lenient(self) -> Self {
         Self { is_lenient: true, ..self }
+    }
+
+    /// Reads the keys of the `encrypt` and `hash` columns, from their files or through `env`. A decoder without them
+    /// finds the same faults, and gives `<protected>` for each such value.
+    pub fn with_keys(&self, env: &dyn Fn(&str) -> Option<String>) -> filedge_base::Result<Self> {
+        Ok(Self { layout: Arc::new(self.layout.with_keys(env)?), ..self.clone() })
     }
 
     /// Reads nothing until the first batch is asked for.

@@ -14,6 +14,7 @@ mod header;
 mod input;
 mod json;
 mod object;
+mod protect;
 mod raw;
 mod record;
 mod rescue;

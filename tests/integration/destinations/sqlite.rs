@@ -47,6 +47,7 @@ impl Warehouse for Sqlite {
         let microseconds = |text: String| DateTime::parse_from_rfc3339(&text).unwrap().timestamp_micros();
         match kind {
             ColumnType::String => Arc::new(StringArray::from_iter(texts())),
+            ColumnType::Decimal { .. } | ColumnType::Json => panic!("the tests of values read these as text"),
             ColumnType::Integer => Arc::new(Int64Array::from(column(self, name))),
             ColumnType::Float => Arc::new(Float64Array::from(column(self, name))),
             ColumnType::Boolean => Arc::new(BooleanArray::from(column(self, name))),

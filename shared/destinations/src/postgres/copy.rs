@@ -6,17 +6,19 @@
 use arrow_array::RecordBatch;
 use bytes::BufMut;
 use filedge_base::{ContentHash, Error, excerpt};
-use filedge_config::{Column, ColumnType};
+use filedge_config::{ColumnType, Pipeline};
 
 use crate::LoadError;
-use crate::columns::{Cell, Values};
+use crate::columns::{Cell, Decimal, Values};
 
 pub(super) const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 pub(super) const TRAILER: &[u8] = &[0xff, 0xff];
 
 /// PostgreSQL counts from 2000-01-01.
 const EPOCH_DAYS: i32 = 10_957;
-const EPOCH_MICROSECONDS: i64 = EPOCH_DAYS as i64 * 86_400_000_000;
+const DAY_MICROSECONDS: i64 = 86_400_000_000;
+const EPOCH_MICROSECONDS: i64 = EPOCH_DAYS as i64 * DAY_MICROSECONDS;
+const JSONB_VERSION: u8 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Storage {
@@ -24,25 +26,44 @@ pub(super) enum Storage {
     Native,
     Integer32,
     Integer16,
+    /// An integer in `numeric`.
+    Numeric,
+    /// A number in a column of text.
+    Digits,
+    /// A date in `timestamp`.
+    Midnight,
+    Jsonb,
 }
 
 impl Storage {
+    /// Takes any type that keeps a value as it is or else refuses it.
     pub fn accept(kind: ColumnType, type_name: &str) -> Option<Self> {
+        let is_text = type_name == "text" || (type_name.starts_with("character varying") && !type_name.ends_with(']'));
         match (kind, type_name) {
-            (ColumnType::String, "text")
-            | (ColumnType::Integer, "bigint")
+            (ColumnType::Integer, "bigint")
             | (ColumnType::Float, "double precision")
             | (ColumnType::Boolean, "boolean")
             | (ColumnType::Date, "date")
+            | (ColumnType::Json, "json")
             | (ColumnType::Timestamp, "timestamp with time zone" | "timestamp(6) with time zone") => Some(Self::Native),
-            (ColumnType::String, _) if type_name.starts_with("character varying") && !type_name.ends_with(']') => {
-                Some(Self::Native)
-            }
+            (ColumnType::String | ColumnType::Json, _) if is_text => Some(Self::Native),
+            (ColumnType::Integer | ColumnType::Decimal { .. }, _) if is_text => Some(Self::Digits),
             (ColumnType::Integer, "integer") => Some(Self::Integer32),
             (ColumnType::Integer, "smallint") => Some(Self::Integer16),
+            (ColumnType::Integer, _) if keeps_scale(type_name, 0) => Some(Self::Numeric),
+            (ColumnType::Decimal { scale, .. }, _) if keeps_scale(type_name, scale) => Some(Self::Native),
+            (ColumnType::Date, "timestamp without time zone") => Some(Self::Midnight),
+            (ColumnType::Json, "jsonb") => Some(Self::Jsonb),
             _ => None,
         }
     }
+}
+
+/// A `numeric` refuses a value with too many digits before the point, but rounds those after it.
+fn keeps_scale(type_name: &str, needed: u8) -> bool {
+    let size = type_name.strip_prefix("numeric(").and_then(|size| size.strip_suffix(')')?.split_once(','));
+    type_name == "numeric"
+        || size.is_some_and(|(_, scale)| scale.parse().is_ok_and(|scale: i32| scale >= needed.into()))
 }
 
 pub(super) struct Encoder {
@@ -53,7 +74,7 @@ pub(super) struct Encoder {
 impl Encoder {
     pub fn encode(
         &mut self,
-        columns: &[Column],
+        pipeline: &Pipeline,
         storage: &[Storage],
         file: &ContentHash,
         batch: &RecordBatch,
@@ -69,10 +90,7 @@ impl Encoder {
             out.extend_from_slice(&field_count);
             for (index, (values, storage)) in values.iter().zip(storage).enumerate() {
                 put_cell(out, values.cell(row), *storage).map_err(|number| LoadError {
-                    error: Error::bad_file(format!(
-                        "column {}: {number} is out of range for the table's column; alter it to bigint",
-                        excerpt(&columns[index].dest)
-                    )),
+                    error: out_of_range(pipeline, index, number),
                     row: Some(self.rows_encoded + row as u64),
                 })?;
             }
@@ -83,23 +101,61 @@ impl Encoder {
     }
 }
 
+fn out_of_range(pipeline: &Pipeline, index: usize, number: i64) -> Error {
+    let column = &pipeline.columns[index];
+    let value = if pipeline.is_secret(column) { "the protected value".to_owned() } else { number.to_string() };
+    let name = excerpt(&column.dest);
+    Error::bad_file(format!("column {name}: {value} is out of range for the table's column; alter it to bigint"))
+}
+
 /// Returns an integer that does not fit.
 #[inline]
 fn put_cell(out: &mut Vec<u8>, cell: Cell<'_>, storage: Storage) -> Result<(), i64> {
     match cell {
         Cell::Null => out.put_i32(-1),
+        Cell::Text(text) if storage == Storage::Jsonb => {
+            out.put_i32(text.len() as i32 + 1);
+            out.push(JSONB_VERSION);
+            out.extend_from_slice(text.as_bytes());
+        }
         Cell::Text(text) => put_field(out, text.as_bytes()),
         Cell::Integer(number) => match storage {
-            Storage::Native => put_field(out, &number.to_be_bytes()),
             Storage::Integer32 => put_field(out, &i32::try_from(number).map_err(|_| number)?.to_be_bytes()),
             Storage::Integer16 => put_field(out, &i16::try_from(number).map_err(|_| number)?.to_be_bytes()),
+            Storage::Numeric => put_numeric(out, Decimal { units: number.into(), scale: 0 }),
+            Storage::Digits => put_field(out, number.to_string().as_bytes()),
+            _ => put_field(out, &number.to_be_bytes()),
         },
+        Cell::Decimal(number) if storage == Storage::Digits => put_field(out, number.to_string().as_bytes()),
+        Cell::Decimal(number) => put_numeric(out, number),
         Cell::Float(number) => put_field(out, &number.to_be_bytes()),
         Cell::Boolean(flag) => put_field(out, &[flag.into()]),
+        Cell::Date(days) if storage == Storage::Midnight => {
+            put_field(out, &(i64::from(days - EPOCH_DAYS) * DAY_MICROSECONDS).to_be_bytes())
+        }
         Cell::Date(days) => put_field(out, &(days - EPOCH_DAYS).to_be_bytes()),
         Cell::Timestamp(microseconds) => put_field(out, &(microseconds - EPOCH_MICROSECONDS).to_be_bytes()),
     }
     Ok(())
+}
+
+/// Digits in base 10,000, with the point between two of them.
+fn put_numeric(out: &mut Vec<u8>, Decimal { units, scale }: Decimal) {
+    const NEGATIVE: i16 = 0x4000;
+    let after_point = scale.div_ceil(4);
+    let padding = 10_u128.pow((after_point * 4 - scale).into());
+    // The last digit is padded by itself, since the whole number might overflow.
+    let (size, last) = (units.unsigned_abs(), 10_000 / padding);
+    let (mut digits, mut count, mut rest) = ([0_i16; 11], 1, size / last);
+    digits[0] = (size % last * padding) as i16;
+    while rest > 0 {
+        digits[count] = (rest % 10_000) as i16;
+        (count, rest) = (count + 1, rest / 10_000);
+    }
+    let weight = count as i16 - 1 - i16::from(after_point);
+    let header = [count as i16, weight, if units < 0 { NEGATIVE } else { 0 }, scale.into()];
+    out.put_i32(2 * (header.len() + count) as i32);
+    header.iter().chain(digits[..count].iter().rev()).for_each(|word| out.put_i16(*word));
 }
 
 #[inline(always)]

@@ -12,12 +12,15 @@ use chrono::Utc;
 use filedge_base::{ContentHash, Error, Result, failpoint, printable};
 use filedge_sql::postgres::{Connection, literal};
 use futures::SinkExt;
+use tokio_postgres::error::DbError;
 use tokio_postgres::{CopyInSink, SimpleQueryMessage};
 
 use super::copy::{Encoder, HEADER, Storage, TRAILER};
 use super::{Target, schema};
 use crate::columns::{Found, HASH_COLUMN, written_list};
 use crate::{Load, LoadError, Plan, Receipt};
+
+use crate::columns::WORDS_WITHHELD;
 
 const SEND_BYTES: usize = 128 << 10;
 const LOCK_TIMEOUT: &str = "30s";
@@ -113,15 +116,27 @@ impl CopyLoad {
         if reported.table() == Some("_filedge_receipts") && code == "23505" {
             return crate::already_loaded();
         }
+        // The server's own refusals name no value in their first line, but a trigger's code may.
+        let is_secret = self.target.pipeline.has_secrets() && !names_no_value(reported);
+        let words = if is_secret { WORDS_WITHHELD.into() } else { printable(reported.message()) };
         // Bad data, a broken constraint, a value too large to index, or a trigger's RAISE.
         if !["22", "23", "54", "P0001"].iter().any(|class| code.starts_with(class)) {
-            return self.connection.explain(error).into();
+            let error = self.connection.explain(error);
+            let is_from_trigger = reported.where_().is_some_and(|context| !context.starts_with("COPY "));
+            let withheld = || Error::new(error.kind(), format!("a trigger failed: {words} (SQLSTATE {code})"));
+            return if is_secret && is_from_trigger { withheld() } else { error }.into();
         }
         let (row, column) = reported.where_().map(position).unwrap_or_default();
         let column = column.map(|column| format!("column '{}': ", printable(column))).unwrap_or_default();
-        let message = format!("{column}the table refused the row: {} (SQLSTATE {code})", printable(reported.message()));
+        let message = format!("{column}the table refused the row: {words} (SQLSTATE {code})");
         LoadError { error: Error::bad_file(message), row }
     }
+}
+
+/// A value that is too long, or a broken constraint.
+fn names_no_value(reported: &DbError) -> bool {
+    let code = reported.code().code();
+    (code == "22001" || code.starts_with("23")) && reported.routine() != Some("exec_stmt_raise")
 }
 
 fn found_column(answer: &SimpleQueryMessage) -> Option<Found> {
@@ -141,7 +156,7 @@ fn position(context: &str) -> (Option<u64>, Option<&str>) {
 #[async_trait]
 impl Load for CopyLoad {
     async fn write(&mut self, file: &ContentHash, rows: &RecordBatch) -> Result<(), LoadError> {
-        self.encoder.encode(&self.target.pipeline.columns, &self.storage, file, rows, &mut self.unsent)?;
+        self.encoder.encode(&self.target.pipeline, &self.storage, file, rows, &mut self.unsent)?;
         if self.unsent.len() >= SEND_BYTES {
             self.send().await?;
             failpoint("load-mid-copy");

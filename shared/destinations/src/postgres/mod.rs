@@ -42,6 +42,7 @@ impl Destination for Postgres {
             self.pool.migrate(&catalog.creation_script(&self.pipeline)).await?;
             catalog = Catalog::read(&self.pool, &self.pipeline).await?;
         }
+        catalog.add_columns(&self.pool).await?;
         let (pipeline, pool) = (self.pipeline.clone(), self.pool.clone());
         Ok(Arc::new(ReadyTable(Arc::new(Target { pipeline, pool, names: catalog.names }))))
     }
@@ -49,6 +50,7 @@ impl Destination for Postgres {
     async fn check(&self) -> Result<()> {
         let catalog = Catalog::read(&self.pool, &self.pipeline).await?;
         catalog.is_registered(&self.pool).await?;
+        catalog.check_may_add_columns(&self.pool).await?;
         match catalog.obstacle {
             Some(obstacle) => Err(Error::new(ErrorKind::Denied, obstacle)),
             None => Ok(()),

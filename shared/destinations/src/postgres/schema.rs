@@ -1,6 +1,6 @@
 //! Finding the table in the catalog, and creating it with its receipts.
 
-use filedge_base::{Error, Result, printable};
+use filedge_base::{Error, ErrorKind, Result, printable};
 use filedge_config::{ColumnType, Pipeline};
 use filedge_sql::postgres::{Pool, literal};
 use filedge_sql::{Database, quoted};
@@ -82,8 +82,12 @@ impl Names {
 
 /// How each written column is stored, or else how the table differs from the pipeline.
 pub(super) fn storage(pipeline: &Pipeline, found: &[Found]) -> Result<Vec<Storage>> {
-    let is_named = |found: &str, dest: &str| found == &dest[..dest.floor_char_boundary(MAX_IDENTIFIER_BYTES)];
     columns::compare(pipeline, found, type_name, Storage::accept, is_named)
+}
+
+fn is_named(found: &str, dest: &str) -> bool {
+    let kept = |name: &str| name.floor_char_boundary(MAX_IDENTIFIER_BYTES);
+    found[..kept(found)] == dest[..kept(dest)]
 }
 
 pub(super) struct Catalog {
@@ -91,6 +95,8 @@ pub(super) struct Catalog {
     pub has_table: bool,
     has_receipts: bool,
     has_registry: bool,
+    /// The definitions of the columns that `add_columns` has yet to add.
+    additions: Vec<String>,
     /// Why this role could not load.
     pub obstacle: Option<String>,
 }
@@ -116,13 +122,15 @@ impl Catalog {
             let (has_receipts, has_registry) = (row.flag()?, row.flag()?);
             let obstacle =
                 row.optional_text()?.map(|reason| printable(&format!("cannot load {}: {reason}", names.rows())).into());
-            catalog = Some(Self { names, has_table: false, has_receipts, has_registry, obstacle });
+            catalog =
+                Some(Self { names, has_table: false, has_receipts, has_registry, additions: Vec::new(), obstacle });
             if let Some(name) = row.optional_text()? {
                 found.push(Found { name, type_name: row.text()?, needs_value: row.flag()? });
             }
         }
         let mut catalog = catalog.ok_or_else(|| Error::internal("the catalog query returned no row"))?;
         if !found.is_empty() {
+            catalog.additions = columns::plan_additions(pipeline, &mut found, type_name, is_named);
             storage(pipeline, &found)?;
             catalog.has_table = true;
         }
@@ -138,6 +146,25 @@ impl Catalog {
     pub async fn is_registered(&self, pool: &Pool) -> Result<bool> {
         let Self { names, has_registry, has_receipts, .. } = self;
         Ok(*has_registry && crate::is_registered(pool, &names.registry(), &names.table).await? && *has_receipts)
+    }
+
+    /// A rival may add the same columns first, and the next load checks their types.
+    pub async fn add_columns(&self, pool: &Pool) -> Result<()> {
+        if self.additions.is_empty() {
+            return Ok(());
+        }
+        let clauses: Vec<_> = self.additions.iter().map(|column| format!("ADD IF NOT EXISTS {column}")).collect();
+        pool.migrate(&format!("ALTER TABLE {} {}", self.names.rows(), clauses.join(", "))).await
+    }
+
+    pub async fn check_may_add_columns(&self, pool: &Pool) -> Result<()> {
+        let rows = self.names.rows();
+        let owned = "SELECT 1::bigint FROM pg_class WHERE oid = to_regclass($1) AND pg_has_role(relowner, 'USAGE')";
+        if self.additions.is_empty() || !pool.query(owned, &[rows.as_str().into()]).await?.is_empty() {
+            return Ok(());
+        }
+        let message = format!("cannot add {} to {rows}: this role does not own the table", self.additions.join(", "));
+        Err(Error::new(ErrorKind::Denied, printable(&message)))
     }
 
     /// Decides afresh what is missing, since it runs under a lock that a rival may have held first.
@@ -188,13 +215,16 @@ impl Catalog {
     }
 }
 
-fn type_name(kind: ColumnType) -> &'static str {
-    match kind {
+fn type_name(kind: ColumnType) -> String {
+    let name = match kind {
         ColumnType::String => "text",
         ColumnType::Integer => "bigint",
         ColumnType::Float => "double precision",
         ColumnType::Boolean => "boolean",
         ColumnType::Date => "date",
         ColumnType::Timestamp => "timestamp with time zone",
-    }
+        ColumnType::Decimal { precision, scale } => return format!("numeric({precision},{scale})"),
+        ColumnType::Json => "jsonb",
+    };
+    name.to_owned()
 }

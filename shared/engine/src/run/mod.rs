@@ -104,6 +104,7 @@ impl Loader {
         control: &Control,
         tally: &Arc<Mutex<Tally>>,
     ) -> Result<()> {
+        let decoder = with_keys(&self.decoder)?;
         let had_whole_allowance = control.is_fresh();
         let ready = async { tokio::try_join!(self.store.list(folder), self.survey()) };
         let (listing, destination) = control.guard(ready).await?;
@@ -118,7 +119,7 @@ impl Loader {
         failpoint("run-prepared");
         let run_id = lock(tally).summary.run_id.clone();
         let run = Arc::new(Run {
-            loader: self.clone(),
+            loader: Self { decoder, ..self.clone() },
             claimant: Claimant { run_id, destination, folder: folder.as_folder() },
             folder: folder.clone(),
             control: control.clone(),
@@ -268,6 +269,11 @@ impl Run {
         };
         self.control.clean_up(release).await
     }
+}
+
+/// Each run reads the keys afresh, so that a long-lived worker notices a change.
+pub(crate) fn with_keys(decoder: &Decoder) -> Result<Decoder> {
+    decoder.with_keys(&|name| std::env::var(name).ok())
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

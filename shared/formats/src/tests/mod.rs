@@ -9,6 +9,7 @@ mod fuzz;
 mod lenient;
 mod ndjson;
 mod streams;
+mod values;
 
 use std::io::{Read, Write};
 
