@@ -23,8 +23,11 @@ impl StatusHandler {
 impl Handler for StatusHandler {
     async fn handle(&self, payload: &Value, control: &Control, _: &mut Metrics) -> Result<Value> {
         match filedge_events::parse(payload) {
-            Delivery::Single(Ok(Trigger::Sweep)) => to_json(&control.guard(self.audit.status()).await?),
-            _ => Err(Error::new(ErrorKind::BadRequest, "status-query takes the payload {}")),
+            Delivery::Single(Ok(Trigger::Sweep)) => {}
+            // A function URL sends the reply as the body of a 200.
+            Delivery::Single(Ok(Trigger::Http(request))) if request.method == "GET" && request.path == "/" => {}
+            _ => return Err(Error::new(ErrorKind::BadRequest, "status-query takes the payload {}, or GET /")),
         }
+        to_json(&control.guard(self.audit.status()).await?)
     }
 }
