@@ -1,0 +1,105 @@
+# One role for each function. A grant is a statement's actions and resources; one with no resource is left out.
+
+locals {
+  outputs = local.compacted[*].output
+  deleted = [for pipeline in local.compacted : pipeline.landing if pipeline.deletes]
+
+  reads = {
+    (local.compactor) = concat(local.inputs[local.compactor], local.outputs)
+    (local.loader)    = local.inputs[local.loader]
+  }
+
+  common_grants = { for function in local.functions : function => [
+    {
+      Action   = ["logs:CreateLogStream", "logs:PutLogEvents"]
+      Resource = ["${aws_cloudwatch_log_group.this[function].arn}:*"]
+    },
+    {
+      Action   = ["secretsmanager:GetSecretValue"]
+      Resource = [for arn in local.secret_arns[function] : arn if strcontains(arn, ":secretsmanager:")]
+    },
+    {
+      Action   = ["ssm:GetParameter"]
+      Resource = [for arn in local.secret_arns[function] : arn if strcontains(arn, ":ssm:")]
+    },
+    {
+      Action   = concat(["kms:Decrypt"], function == local.compactor ? ["kms:GenerateDataKey"] : [])
+      Resource = var.kms_keys
+      # Only on the way to an object or a secret that the role may read anyway.
+      Condition = { StringLike = { "kms:ViaService" = ["s3.*", "secretsmanager.*", "ssm.*"] } }
+    },
+    {
+      Action = [
+        "ec2:AssignPrivateIpAddresses", "ec2:CreateNetworkInterface", "ec2:DeleteNetworkInterface",
+        "ec2:DescribeNetworkInterfaces", "ec2:DescribeSubnets", "ec2:UnassignPrivateIpAddresses",
+      ]
+      Resource = [for _ in var.network[*] : "*"]
+      # Lambda may, to join the VPC. The function's own code may not.
+      Condition = { Null = { "lambda:SourceFunctionArn" = "true" } }
+    },
+  ] }
+
+  worker_grants = { for function in local.workers : function => [
+    {
+      Action   = ["sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
+      Resource = [for kind in keys(local.queue_kinds) : aws_sqs_queue.work["${function}-${kind}"].arn]
+    },
+    {
+      Action   = ["sqs:SendMessage"]
+      Resource = [aws_sqs_queue.work["${function}-tasks"].arn]
+    },
+    {
+      # With no condition on the prefix: S3 answers 403 for a missing key unless the caller may list the bucket.
+      Action   = ["s3:ListBucket"]
+      Resource = concat([aws_s3_bucket.pipelines.arn], distinct([for at in local.reads[function] : local.bucket_arns[at.bucket]]))
+    },
+    {
+      Action   = ["s3:GetObject"]
+      Resource = concat(["${aws_s3_bucket.pipelines.arn}/*"], [for at in local.reads[function] : "${local.bucket_arns[at.bucket]}/${at.prefix}*"])
+    },
+  ] }
+
+  compactor_grants = [
+    {
+      Action   = ["s3:AbortMultipartUpload", "s3:PutObject"]
+      Resource = [for at in local.outputs : "${local.bucket_arns[at.bucket]}/${at.prefix}*"]
+    },
+    {
+      Action = ["s3:DeleteObject"]
+      Resource = concat(
+        [for at in local.outputs : "${local.bucket_arns[at.bucket]}/${at.prefix}*.filedge/*.tmp"],
+        [for at in local.deleted : "${local.bucket_arns[at.bucket]}/${at.prefix}*"],
+      )
+    },
+  ]
+
+  grants = {
+    (local.compactor) = concat(local.common_grants[local.compactor], local.worker_grants[local.compactor], local.compactor_grants)
+    (local.loader)    = concat(local.common_grants[local.loader], local.worker_grants[local.loader])
+    (local.status)    = local.common_grants[local.status]
+  }
+}
+
+resource "aws_iam_role" "this" {
+  for_each = local.functions
+
+  name = "${var.name}-${each.key}"
+  assume_role_policy = jsonencode({
+    Version   = "2012-10-17"
+    Statement = [{ Effect = "Allow", Principal = { Service = "lambda.amazonaws.com" }, Action = "sts:AssumeRole" }]
+  })
+}
+
+resource "aws_iam_role_policy" "this" {
+  for_each = local.functions
+
+  name = each.key
+  role = aws_iam_role.this[each.key].name
+  policy = jsonencode({
+    Version   = "2012-10-17"
+    Statement = [for grant in local.grants[each.key] : merge({ Effect = "Allow" }, grant) if length(grant.Resource) > 0]
+  })
+
+  # The functions wait for their policies, so nothing that failed a check is stored in either.
+  depends_on = [terraform_data.no_passwords, aws_s3_object.pipeline]
+}
