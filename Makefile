@@ -1,4 +1,4 @@
-.PHONY: demo test soak fuzz lint
+.PHONY: demo test soak fuzz lint package test-infra
 
 demo:
 	@cargo run --bin filedge-demo
@@ -21,3 +21,16 @@ fuzz:
 lint:
 	cargo fmt --check
 	cargo clippy --workspace --all-targets -- -D warnings
+	scripts/install-tools python
+	.tools/python/bin/ruff format --check tests/infra
+	.tools/python/bin/ruff check tests/infra
+	cd tests/infra && ../../.tools/python/bin/mypy
+
+# dist/FUNCTION.zip for Lambda. `make package ARCH=arm64` cross-compiles.
+ARCH = x86_64
+package:
+	scripts/package $(ARCH)
+
+# `make test-infra PACKAGES=folder` takes the zips from there, and builds none.
+test-infra: $(if $(PACKAGES),,package)
+	scripts/test-infra $(or $(PACKAGES),dist)
