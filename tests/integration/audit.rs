@@ -58,7 +58,14 @@ fn candidates<'a>(names: &[&'a str]) -> Vec<Candidate<'a>> {
 }
 
 fn committed(name: &str, row_count: u64) -> Committed {
-    Committed { hash: hash(name), generation: 0, row_count, quarantined_row_count: 0 }
+    Committed {
+        hash: hash(name),
+        generation: 0,
+        row_count,
+        quarantined_row_count: 0,
+        quarantine_path: None,
+        is_blank: false,
+    }
 }
 
 fn failure(name: &str, error: &str) -> Failure {

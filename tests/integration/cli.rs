@@ -7,11 +7,13 @@ mod guides;
 mod healthcheck;
 mod output;
 mod prune;
+mod quarantine;
 mod run;
 mod signals;
 mod status;
 mod sweep;
 mod usage;
+mod write_modes;
 
 use filedge_tests::{Fault, Output, S3Proxy, S3Request, orders, wait_until};
 use serde_json::Value;

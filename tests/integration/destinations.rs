@@ -11,6 +11,7 @@ macro_rules! conformance {
     };
 }
 
+mod modes;
 mod postgres;
 mod receipts;
 mod sqlite;
@@ -91,11 +92,17 @@ fn ids(ids: impl IntoIterator<Item = i64>) -> RecordBatch {
 }
 
 fn receipt(file: &str, rows: usize) -> Receipt {
-    Receipt { hash: ContentHash::of(file.as_bytes()), generation: 0, rows: rows as u64, quarantined_rows: 0 }
+    Receipt {
+        hash: ContentHash::of(file.as_bytes()),
+        generation: 0,
+        rows: rows as u64,
+        quarantined_rows: 0,
+        quarantine_path: None,
+    }
 }
 
 fn plan(run_id: &str) -> Plan {
-    Plan { run_id: run_id.into(), replaces: Vec::new(), patience: Duration::from_secs(600) }
+    Plan { run_id: run_id.into(), replaces: Vec::new(), snapshot: None, patience: Duration::from_secs(600) }
 }
 
 /// Writes one file's rows, and leaves the load open.

@@ -3,6 +3,7 @@
 mod compact;
 mod healthcheck;
 mod prune;
+mod redrop;
 mod run;
 mod status;
 mod sweep;
@@ -19,6 +20,7 @@ pub enum Command {
     Status(status::Status),
     Healthcheck(healthcheck::Healthcheck),
     Prune(prune::Prune),
+    RedropQuarantine(redrop::Redrop),
 }
 
 impl Command {
@@ -31,6 +33,7 @@ impl Command {
             Self::Status(command) => command.execute(stores).await,
             Self::Healthcheck(command) => command.execute(stores).await,
             Self::Prune(command) => command.execute(stores).await,
+            Self::RedropQuarantine(command) => command.execute(stores).await,
         }
     }
 }

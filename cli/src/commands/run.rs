@@ -73,9 +73,12 @@ impl Summary for RunSummary {
             ("Missing", self.missing),
             ("Remaining", self.remaining),
             ("Overwritten", self.overwritten),
+            ("Outdated", self.outdated),
             ("Ignored", self.ignored),
         ]);
-        [output::counts(always.into_iter().chain(quarantined))].into_iter().chain(more).collect()
+        let undeclared = (!self.undeclared_fields.is_empty())
+            .then(|| format!("Undeclared fields: {}", self.undeclared_fields.join(", ")));
+        [output::counts(always.into_iter().chain(quarantined))].into_iter().chain(more).chain(undeclared).collect()
     }
 
     fn had_effect(&self) -> bool {

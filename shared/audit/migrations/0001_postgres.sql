@@ -38,6 +38,7 @@ ALTER TABLE etl_file_audit
     ADD COLUMN death_count INTEGER NOT NULL DEFAULT 0,
     ADD COLUMN timeout_count INTEGER NOT NULL DEFAULT 0,
     ADD COLUMN load_alone INTEGER NOT NULL DEFAULT 0,
+    ADD COLUMN is_blank INTEGER NOT NULL DEFAULT 0,
     ADD CONSTRAINT etl_file_audit_identity UNIQUE (content_hash, destination);
 
 CREATE INDEX etl_file_audit_unfinished ON etl_file_audit (state) WHERE state <> 'COMMITTED';

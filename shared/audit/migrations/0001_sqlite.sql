@@ -41,6 +41,7 @@ CREATE TABLE etl_file_audit (
     death_count INTEGER NOT NULL DEFAULT 0,
     timeout_count INTEGER NOT NULL DEFAULT 0,
     load_alone INTEGER NOT NULL DEFAULT 0,
+    is_blank INTEGER NOT NULL DEFAULT 0,
     UNIQUE (content_hash, destination)
 );
 

@@ -34,12 +34,14 @@ pub struct Claim {
     pub deaths: u64,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Committed {
     pub hash: ContentHash,
     pub generation: u64,
     pub row_count: u64,
     pub quarantined_row_count: u64,
+    pub quarantine_path: Option<String>,
+    pub is_blank: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -61,7 +63,7 @@ pub enum Interruption {
 }
 
 /// True for the claims of run `$3`.
-const HELD: &str = "f.state = 'PROCESSING' AND f.run_id = $3";
+pub(crate) const HELD: &str = "f.state = 'PROCESSING' AND f.run_id = $3";
 
 impl Audit {
     /// Records and claims those of the files that have no record yet.
@@ -117,11 +119,12 @@ impl Audit {
     pub async fn mark_committed(&self, by: &Claimant, files: &[Committed]) -> Result<()> {
         let assignments = format!(
             "state = 'COMMITTED', generation = r.generation, row_count = r.row_count,
-             quarantined_row_count = r.quarantined_row_count, error_message = NULL, lease_until = NULL,
-             updated_at = {}",
+             quarantined_row_count = r.quarantined_row_count, quarantine_path = r.quarantine_path,
+             is_blank = CAST(r.is_blank AS INTEGER), error_message = NULL, lease_until = NULL, updated_at = {}",
             self.sql.now(),
         );
-        let columns = "hash text, generation bigint, row_count bigint, quarantined_row_count bigint";
+        let columns = "hash text, generation bigint, row_count bigint, quarantined_row_count bigint, \
+                       quarantine_path text, is_blank boolean";
         let statement = self.sql.update_set(columns, HELD, &assignments);
         self.change(&statement, by, files, |file| file.hash, &[]).await.map(drop)
     }
@@ -134,6 +137,14 @@ impl Audit {
         );
         let statement = self.sql.update_set("hash text, error text, attempts bigint", HELD, &assignments);
         self.change(&statement, by, files, |file| file.hash, &[]).await.map(drop)
+    }
+
+    /// Asks for a COMMITTED file to be loaded once more, unless it has moved on from `generation`.
+    pub async fn reopen(&self, destination: &str, hash: ContentHash, generation: u64) -> Result<()> {
+        let file = "f.content_hash = $1 AND f.destination = $2 AND f.generation = $3 AND f.state = 'COMMITTED'";
+        let assignments = format!("state = 'PENDING', generation = f.generation + 1, updated_at = {}", self.sql.now());
+        let parameters = [hash.to_string().into(), destination.into(), generation.into()];
+        self.db.query(&self.sql.update_where(file, &assignments), &parameters).await.map(drop)
     }
 
     /// Returns whatever the run still holds to PENDING.
@@ -153,7 +164,7 @@ impl Audit {
         self.db.query(&self.sql.update_where(&held, assignments), &parameters(first, by, &[])).await.map(drop)
     }
 
-    async fn change<T: Serialize>(
+    pub(crate) async fn change<T: Serialize>(
         &self,
         sql: &str,
         by: &Claimant,

@@ -35,6 +35,8 @@ pub struct FileRecord {
     pub timeouts: u64,
     pub loads_alone: bool,
     pub rows: u64,
+    /// It is known to hold nothing, not even a header.
+    pub is_blank: bool,
     pub error: Option<String>,
 }
 
@@ -43,7 +45,8 @@ impl FileRecord {
     pub(crate) fn columns(sql: Sql) -> String {
         format!(
             "f.state, NOT {}, f.content_hash, coalesce(f.source_dir, ''), f.filename, f.run_id,
-             f.generation, f.attempt_count, f.death_count, f.timeout_count, f.load_alone, f.row_count, f.error_message",
+             f.generation, f.attempt_count, f.death_count, f.timeout_count, f.load_alone, f.row_count, f.is_blank,
+             f.error_message",
             sql.has_lapsed()
         )
     }
@@ -74,6 +77,7 @@ impl FileRecord {
             timeouts: row.count()?,
             loads_alone: row.flag()?,
             rows: row.count()?,
+            is_blank: row.flag()?,
             error: row.optional_text()?,
         }))
     }

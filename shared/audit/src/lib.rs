@@ -6,6 +6,7 @@
 
 mod claims;
 mod files;
+mod manifests;
 mod partitions;
 mod schema;
 mod sightings;
@@ -19,6 +20,7 @@ use filedge_sql::{Database, postgres, sqlite};
 
 pub use claims::{Candidate, Claim, Claimant, Committed, Failure, Interruption};
 pub use files::{FileRecord, FileState};
+pub use manifests::Manifest;
 pub use partitions::{Ask, Finding, NewPartition, Partition, PartitionLease, PartitionState, Stage};
 pub use sightings::Sighting;
 pub use status::{FailedFile, LongLivedClaim, PartitionStatus, Status};

@@ -3,6 +3,7 @@
 mod columns;
 mod encoding;
 mod model;
+mod modes;
 mod parse;
 mod partition;
 mod pattern;
@@ -17,6 +18,7 @@ mod yaml;
 
 pub use encoding::Encoding;
 pub use model::*;
+pub use modes::{Cdc, Quarantine, SourceManifest, WriteMode};
 pub use partition::{PartitionTemplate, Span};
 pub use pattern::FilePattern;
 pub use text::{CsvHeader, CsvSettings, RESCUE_SOURCE, TextSettings};

@@ -33,6 +33,10 @@ pub struct Pipeline {
     pub max_record_bytes: usize,
     pub file_pattern: Option<FilePattern>,
     pub source: Option<Source>,
+    pub write_mode: crate::WriteMode,
+    /// `None` unless it is enabled.
+    pub quarantine: Option<crate::Quarantine>,
+    pub source_manifest: crate::SourceManifest,
 }
 
 impl Pipeline {
@@ -46,6 +50,7 @@ impl Pipeline {
         columns.sort();
         columns.dedup();
         columns.extend(self.timezone.map(|zone| format!("timezone {zone}\n")));
+        columns.extend(self.quarantine.as_ref().map(crate::Quarantine::limits));
         let settings = format!("v1 {} {}\n{}", self.format.name(), self.max_record_bytes, columns.concat());
         let settings = settings + &self.text.fingerprint();
         ContentHash::of(settings.as_bytes()).short()

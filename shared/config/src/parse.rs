@@ -5,8 +5,10 @@ use std::time::Duration;
 use filedge_base::{Error, Result, printable};
 
 use crate::columns::{self, MAX_NAME_BYTES};
-use crate::setting::{Block, Document, Setting};
-use crate::{Connector, DEFAULT_MAX_RECORD_BYTES, FilePattern, Format, Pipeline, TableName, source, text, yaml};
+use crate::setting::{Document, Setting};
+use crate::{
+    Connector, DEFAULT_MAX_RECORD_BYTES, FilePattern, Format, Pipeline, TableName, WriteMode, modes, source, text, yaml,
+};
 
 const KEYS: &[&str] = &[
     "name",
@@ -18,6 +20,7 @@ const KEYS: &[&str] = &[
     "timezone",
     "schema_evolution",
     "write_mode",
+    "cdc",
     "retry_cap",
     "stale_timeout_minutes",
     "batch_size",
@@ -53,8 +56,7 @@ impl Pipeline {
 fn read(document: &Document, without_secrets: bool) -> Result<Pipeline> {
     let tree = yaml::read(document.text)
         .map_err(|problem| Error::config(printable(&format!("{}: {problem}", document.origin))))?;
-    let root = Setting::root(document, &tree).block(KEYS, &["cdc", "excel"])?;
-    refuse_unsupported_modes(&root)?;
+    let root = Setting::root(document, &tree).block(KEYS, &["excel"])?;
 
     let formats = [Format::Ndjson, Format::Csv, Format::FixedWidth].map(|format| (format.name(), format));
     let formats = [&formats[..], &[(text::TSV, Format::Csv)]].concat();
@@ -62,7 +64,7 @@ fn read(document: &Document, without_secrets: bool) -> Result<Pipeline> {
     let connector = connector(root.required("connector")?, without_secrets)?;
     let dest_table = table_name(&root.required("dest_table")?, &connector)?;
     let count = |key, range| root.optional(key, |setting| setting.count(range));
-    Ok(Pipeline {
+    let mut pipeline = Pipeline {
         name: root.optional("name", Setting::name)?.unwrap_or_else(|| dest_table.to_string()),
         format,
         text: text::read(&root, format)?,
@@ -84,20 +86,12 @@ fn read(document: &Document, without_secrets: bool) -> Result<Pipeline> {
             FilePattern::new(&setting.text()?).map_err(|problem| setting.error(problem))
         })?,
         source: root.optional("source", |setting| source::read(setting, format))?,
-    })
-}
-
-/// Python Filedge's keys that are accepted only at values that change nothing here.
-fn refuse_unsupported_modes(root: &Block) -> Result<()> {
-    root.optional("write_mode", |mode| mode.choice(&[("append", ())], &["truncate", "cdc"]))?;
-    root.optional("source_manifest", |mode| mode.choice(&[("optional", ()), ("disabled", ())], &["required"]))?;
-    if let Some(quarantine) = root.get("quarantine") {
-        let block = quarantine.block(&["enabled", "dir", "max_invalid_rows", "max_invalid_fraction"], &[])?;
-        if block.optional("enabled", Setting::flag)? == Some(true) {
-            return Err(quarantine.error("not supported yet; with 'enabled: false', a bad row fails its file"));
-        }
-    }
-    Ok(())
+        write_mode: WriteMode::Append,
+        quarantine: modes::quarantine(&root)?,
+        source_manifest: modes::source_manifest(&root)?,
+    };
+    pipeline.write_mode = modes::write_mode(&root, &pipeline.columns)?;
+    modes::refuse_compaction(&root, pipeline)
 }
 
 fn connector(setting: Setting, without_secrets: bool) -> Result<Connector> {

@@ -80,6 +80,15 @@ impl<'a> Setting<'a> {
         if text.is_empty() { Err(self.error("must not be empty")) } else { Ok(text) }
     }
 
+    /// Text, a number or a flag, as a file would spell it.
+    pub fn scalar(&self) -> Result<String> {
+        match &self.node.value {
+            Value::Flag(flag) => Ok(flag.to_string()),
+            Value::Number(number) => Ok(number.to_string()),
+            _ => self.text(),
+        }
+    }
+
     /// Text that is safe to use as a name in SQL, logs and object keys.
     pub fn name(&self) -> Result<String> {
         let name = self.text()?;
@@ -146,8 +155,12 @@ impl<'a> Setting<'a> {
     }
 
     pub fn duration(&self, range: RangeInclusive<f64>, unit: Duration) -> Result<Duration> {
+        Ok(unit.mul_f64(self.number(range)?.abs()))
+    }
+
+    pub fn number(&self, range: RangeInclusive<f64>) -> Result<f64> {
         match self.as_number()? {
-            Some(number) if range.contains(&number) => Ok(unit.mul_f64(number.abs())),
+            Some(number) if range.contains(&number) => Ok(number),
             _ => Err(self.expected(format!("a number from {} to {}", range.start(), range.end()))),
         }
     }

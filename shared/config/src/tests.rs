@@ -105,6 +105,37 @@ fn names_the_line_the_key_and_the_nearest_valid_one() {
 }
 
 #[test]
+fn checks_write_modes_and_quarantine() {
+    let cdc = |keys: &str, sequence: &str, operations: &str| {
+        let columns = "  - {source: k, dest: k, type: string}\n  - {source: n, dest: n, type: integer}\n  \
+                       - {source: b, dest: b, type: boolean}";
+        let block =
+            format!("keys: [{keys}], sequence_by: {sequence}, operation_column: op, operations: {{{operations}}}");
+        with(&format!("{columns}\nwrite_mode: cdc\ncdc: {{{block}}}"))
+    };
+    let mode = parse(&cdc("k, b, k", "n", "insert: [c, 2], update: [u], delete: [true]")).unwrap().write_mode;
+    let crate::WriteMode::Cdc(read) = mode else { panic!("{mode:?}") };
+    assert_eq!((read.keys, read.sequence), (vec![1, 3], 2));
+    assert_eq!((read.upserts.join(" "), read.deletes.join(" ")), ("c 2 u".into(), "true".into()));
+    refused(&cdc("", "n", "insert: [c]"), "cdc.keys: needs at least one");
+    refused(&cdc("kk", "n", "insert: [c]"), "'kk': no column has this source");
+    refused(&cdc("k", "b", "insert: [c]"), "'b': a sequence is an integer");
+    refused(&cdc("k", "k", "insert: [c]"), "is one of the keys");
+    refused(&cdc("k", "n", "insert: [c], delete: [c]"), "'c' means both");
+    refused(&with("write_mode: cdc"), "the required key 'cdc' is missing");
+    refused(&with("cdc: {keys: [id]}"), "has no effect without 'write_mode: cdc'");
+
+    let compacts = "source: {landing: in, compact: {output: out}}";
+    for text in [with("write_mode: truncate"), with("source_manifest: required"), cdc("k", "n", "insert: [c]")] {
+        refused(&format!("{text}\n{compacts}"), "source.compact: '");
+    }
+    refused(&with("quarantine: {enabled: true, dir: q}"), "needs 'max_invalid_rows' or 'max_invalid_fraction'");
+    refused(&with("quarantine: {enabled: true, dir: q, max_invalid_fraction: 5}"), "a number from 0 to 1");
+    let under = |rows: u32| parse(&with(&format!("quarantine: {{enabled: true, dir: q, max_invalid_rows: {rows}}}")));
+    assert_ne!(under(1).unwrap().fingerprint(), under(2).unwrap().fingerprint());
+}
+
+#[test]
 fn refuses_wrong_types_and_ranges() {
     refused(&with("concurrency: 33"), "concurrency: expected a whole number from 1 to 32, found the number 33");
     refused(&with("batch_size: 1.5"), "batch_size: expected a whole number");
@@ -141,10 +172,6 @@ fn refuses_column_names_that_collide() {
 fn takes_python_defaults_and_refuses_the_rest_by_name() {
     let defaults = "write_mode: append\nencoding: UTF-8\nsource_manifest: optional\nquarantine: {enabled: false}\ncdc:";
     assert!(parse(&with(defaults)).is_ok());
-    refused(&with("write_mode: truncate"), "write_mode: 'truncate' is not supported yet");
-    refused(&with("cdc: {keys: [id]}"), "'cdc' is not supported yet");
-    refused(&with("quarantine: {enabled: true, dir: q}"), "quarantine: not supported yet");
-    refused(&with("source_manifest: required"), "'required' is not supported yet");
     refused(&MINIMAL.replace("ndjson", "parquet"), "'parquet' is not supported yet");
     refused(&MINIMAL.replace("type: postgres", "account: a\n  type: snowflake"), "'snowflake' is not supported yet");
 }

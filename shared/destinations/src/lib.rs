@@ -2,6 +2,7 @@
 //! rows, and that is what makes loading exactly-once.
 
 mod columns;
+mod modes;
 mod postgres;
 mod sqlite;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
+use chrono::{DateTime, Utc};
 use filedge_base::{ContentHash, Error, ErrorKind, Result, Secrets};
 use filedge_config::{Connector, Pipeline};
 use filedge_sql::Database;
@@ -27,12 +29,14 @@ pub fn open(pipeline: &Arc<Pipeline>, secrets: Arc<dyn Secrets>) -> Result<Arc<d
 }
 
 /// Proof that all of a file's rows are in the table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Receipt {
     pub hash: ContentHash,
     pub generation: u64,
     pub rows: u64,
     pub quarantined_rows: u64,
+    /// Where the quarantined rows are, if there are any.
+    pub quarantine_path: Option<String>,
 }
 
 impl Receipt {
@@ -42,8 +46,20 @@ impl Receipt {
             generation: row.count()?,
             rows: row.count()?,
             quarantined_rows: row.count()?,
+            quarantine_path: row.optional_text()?,
         })
     }
+}
+
+/// The file whose rows a `truncate` table holds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    /// 1 for a table's first snapshot, and one more for each that follows.
+    pub serial: u64,
+    pub path: String,
+    /// It is kept to the microsecond.
+    pub modified: DateTime<Utc>,
+    pub hash: ContentHash,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,8 +76,8 @@ pub trait Destination: Send + Sync {
 
     /// Makes the table ready for loading, and runs no DDL unless something is missing.
     ///
-    /// Creating the table clears its old receipts. A table met for the first time gets a receipt for each
-    /// `_source_file_hash` in it.
+    /// Creating the table clears its old receipts, snapshot and sequences. A table met for the first time gets a
+    /// receipt for each `_source_file_hash` in it.
     async fn prepare(&self) -> Result<Arc<dyn Table>>;
 
     /// Whether a load could succeed, found out without changing anything.
@@ -76,7 +92,12 @@ pub trait Table: Send + Sync {
     /// The receipts that exist for these hashes.
     async fn receipts(&self, hashes: &[ContentHash]) -> Result<Vec<Receipt>>;
 
+    /// Only for `truncate`. `None` before the first one.
+    async fn snapshot(&self) -> Result<Option<Snapshot>>;
+
     /// Starts a transaction. Dropping the load rolls it back.
+    ///
+    /// Under `truncate` and `cdc` it takes one file, and keeps other writers out of the table until it ends.
     async fn begin(&self, plan: &Plan) -> Result<Box<dyn Load>>;
 
     /// Ends the transactions of a run that has lost its claims, where that is possible, so that its locks hold up
@@ -87,8 +108,11 @@ pub trait Table: Send + Sync {
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub run_id: String,
-    /// Earlier loads of these files, whose rows and receipts give way to the new ones.
+    /// Earlier loads of these files, whose receipts give way to the new ones. Under `append` their rows do too.
     pub replaces: Vec<Receipt>,
+    /// Under `truncate`, makes this load's rows the table's only ones. Unless its serial follows the table's, `begin`
+    /// or `commit` fails with `Changed`.
+    pub snapshot: Option<Snapshot>,
     /// How long the database waits for a worker that has gone silent.
     pub patience: Duration,
 }
@@ -96,6 +120,9 @@ pub struct Plan {
 #[async_trait]
 pub trait Load: Send {
     /// After an error the load is good only for dropping.
+    ///
+    /// Under `cdc` the rows are changes, with one more column that is true for a delete, and no key or sequence is
+    /// null. The commit applies each key's highest, unless the key has had a higher one. A tie for it is `BadFile`.
     async fn write(&mut self, file: &ContentHash, rows: &RecordBatch) -> Result<(), LoadError>;
 
     /// Inserts the receipts and commits. `AlreadyExists` if another worker's receipt is there, and then nothing is

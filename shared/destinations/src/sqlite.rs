@@ -1,19 +1,21 @@
 //! SQLite: one writer at a time, with rows and receipts in one transaction.
 
+mod modes;
+
 use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
 use chrono::{DateTime, NaiveDate, SecondsFormat, Utc};
 use filedge_base::{ContentHash, Error, Result, excerpt, failpoint, printable};
-use filedge_config::{ColumnType, Pipeline};
+use filedge_config::{ColumnType, Pipeline, WriteMode};
 use filedge_sql::sqlite::{File, blocking, time_text};
 use filedge_sql::{Database, quoted};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior, params};
 
 use crate::columns::{self, Cell, Found, HASH_COLUMN, Values};
-use crate::{Destination, Load, LoadError, Plan, RECEIPTS_VERSION, ROLE, Receipt, Survey, Table};
+use crate::{Destination, Load, LoadError, Plan, RECEIPTS_VERSION, ROLE, Receipt, Snapshot, Survey, Table};
 
 #[derive(Clone)]
 pub(crate) struct Sqlite {
@@ -94,7 +96,8 @@ impl Sqlite {
                 "CREATE TABLE _filedge_receipts (
                      table_name TEXT NOT NULL COLLATE NOCASE, content_hash TEXT NOT NULL, generation INTEGER NOT NULL,
                      row_count INTEGER NOT NULL, quarantined_row_count INTEGER NOT NULL,
-                     loaded_at TEXT NOT NULL, PRIMARY KEY (table_name, content_hash)) WITHOUT ROWID;
+                     loaded_at TEXT NOT NULL, quarantine_path TEXT,
+                     PRIMARY KEY (table_name, content_hash)) WITHOUT ROWID;
                  DELETE FROM _filedge_tables",
             )?;
         }
@@ -111,12 +114,13 @@ impl Sqlite {
                 quoted(&index),
             ))?;
             transaction.execute("DELETE FROM _filedge_receipts WHERE table_name = ?", [name])?;
+            self.drop_sides(&transaction)?;
         }
         let register = format!("INSERT OR IGNORE INTO _filedge_tables VALUES (?, {RECEIPTS_VERSION})");
         if transaction.execute(&register, [name])? == 1 {
             let seed = format!(
                 "INSERT OR IGNORE INTO _filedge_receipts
-                 SELECT ?, {HASH_COLUMN}, 0, count(*), 0, now_plus(0) FROM {table} GROUP BY {HASH_COLUMN}"
+                 SELECT ?, {HASH_COLUMN}, 0, count(*), 0, now_plus(0), NULL FROM {table} GROUP BY {HASH_COLUMN}"
             );
             transaction.execute(&seed, [name])?;
         }
@@ -141,6 +145,7 @@ impl Destination for Sqlite {
         if let Some(additions) = additions.filter(|additions| !additions.is_empty()) {
             self.add_columns(&additions).await?;
         }
+        self.prepare_side().await?;
         Ok(Arc::new(self.clone()))
     }
 
@@ -161,11 +166,17 @@ impl Table for Sqlite {
     }
 
     async fn receipts(&self, hashes: &[ContentHash]) -> Result<Vec<Receipt>> {
-        let statement = "SELECT content_hash, generation, row_count, quarantined_row_count FROM _filedge_receipts
+        let statement = "SELECT content_hash, generation, row_count, quarantined_row_count, quarantine_path
+                         FROM _filedge_receipts
                          WHERE table_name = $1 AND content_hash IN (SELECT value FROM json_each($2))";
         let hashes = format!("[{}]", hashes.iter().map(|hash| format!("\"{hash}\"")).collect::<Vec<_>>().join(","));
         let rows = self.file.query(statement, &[self.name.as_str().into(), hashes.into()]).await?;
         rows.into_iter().map(Receipt::read).collect()
+    }
+
+    async fn snapshot(&self) -> Result<Option<Snapshot>> {
+        let Some(sql) = self.mode_sql() else { return Ok(None) };
+        sql.snapshot(&*self.file).await
     }
 
     async fn begin(&self, plan: &Plan) -> Result<Box<dyn Load>> {
@@ -179,11 +190,12 @@ impl Table for Sqlite {
             let hash = old.hash.to_string();
             let forget = "DELETE FROM _filedge_receipts WHERE table_name = ? AND content_hash = ? AND generation = ?";
             connection.execute(forget, params![self.name, hash, old.generation as i64]).map_err(explain)?;
-            let delete = format!("DELETE FROM {table} WHERE {HASH_COLUMN} = ?");
-            blocking(|| connection.execute(&delete, [hash])).map_err(explain)?;
+            if matches!(self.pipeline.write_mode, WriteMode::Append) {
+                let delete = format!("DELETE FROM {table} WHERE {HASH_COLUMN} = ?");
+                blocking(|| connection.execute(&delete, [hash])).map_err(explain)?;
+            }
         }
-        let placeholders = vec!["?"; columns::written(&self.pipeline).count()].join(", ");
-        let insert = format!("INSERT INTO {table} ({}) VALUES ({placeholders})", columns::written_list(&self.pipeline));
+        let insert = self.make_way(&connection, plan.snapshot.as_ref())?;
         let ingested_at = time_text(Utc::now());
         Ok(Box::new(InsertLoad { table: self.clone(), connection, insert, ingested_at, rows_written: 0 }))
     }
@@ -236,14 +248,22 @@ impl Load for InsertLoad {
     }
 
     async fn commit(self: Box<Self>, receipts: &[Receipt]) -> Result<(), LoadError> {
+        blocking(|| self.table.apply_changes(&self.connection))?;
         let Self { table: Sqlite { file, name, pipeline }, mut connection, .. } = *self;
         failpoint("load-copied");
         for receipt in receipts {
             let counts = [receipt.generation, receipt.rows, receipt.quarantined_rows].map(|count| count as i64);
             let inserted = connection
-                .prepare_cached("INSERT OR IGNORE INTO _filedge_receipts VALUES (?, ?, ?, ?, ?, now_plus(0))")
+                .prepare_cached("INSERT OR IGNORE INTO _filedge_receipts VALUES (?, ?, ?, ?, ?, now_plus(0), ?)")
                 .and_then(|mut insert| {
-                    insert.execute((&name, receipt.hash.to_string(), counts[0], counts[1], counts[2]))
+                    insert.execute((
+                        &name,
+                        receipt.hash.to_string(),
+                        counts[0],
+                        counts[1],
+                        counts[2],
+                        &receipt.quarantine_path,
+                    ))
                 });
             if inserted.map_err(|error| file.explain(&error))? == 0 {
                 return Err(crate::already_loaded());

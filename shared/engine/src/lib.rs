@@ -9,6 +9,7 @@ mod fetch;
 mod health;
 mod outcome;
 mod partitions;
+mod quarantine;
 mod run;
 mod selection;
 
@@ -17,4 +18,5 @@ pub use control::{Control, Progress};
 pub use health::{Check, Health, healthcheck};
 pub use outcome::{FileProblem, Outcome};
 pub use partitions::{Handoff, PartitionReport, Queue, Report, Served, TriggerError, Worker};
-pub use run::{Loader, RunSummary};
+pub use quarantine::{RedropSummary, redrop};
+pub use run::{Loader, QuarantinedFile, RunSummary};

@@ -5,7 +5,7 @@ use filedge_store::Uri;
 use serde::Serialize;
 
 /// A summary names at most this many files. Its counts cover them all, and so does the log.
-const PROBLEMS_SHOWN: usize = 100;
+pub(crate) const PROBLEMS_SHOWN: usize = 100;
 
 /// What was done, which is worth reporting even when an error cut the work short.
 #[derive(Clone, Debug)]

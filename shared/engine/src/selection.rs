@@ -1,10 +1,13 @@
 //! Which objects in a folder are data.
 
 use filedge_base::printable;
-use filedge_config::Pipeline;
+use filedge_config::{Pipeline, SourceManifest};
 use filedge_store::{Listing, Object, Uri};
 
 use crate::FileProblem;
+use crate::quarantine::SIDECAR_SUFFIX;
+
+pub(crate) const MANIFEST_SUFFIX: &str = ".manifest.json";
 
 /// A listing's data objects, in name order, and an account of the rest.
 pub(crate) struct Selection {
@@ -36,6 +39,12 @@ impl<'a> Filter<'a> {
         !is_bookkeeping(name) && marker != Some(name) && pattern.is_none_or(|pattern| pattern.matches(name))
     }
 
+    /// Whether a data file may be waiting for the object with this name.
+    pub fn is_required_manifest(self, name: &str) -> bool {
+        self.pipeline.is_some_and(|pipeline| pipeline.source_manifest == SourceManifest::Required)
+            && name.strip_suffix(MANIFEST_SUFFIX).is_some_and(|name| self.is_data(name))
+    }
+
     pub fn select(self, folder: &Uri, listing: Listing) -> Selection {
         let Listing { mut objects, folders, unreadable } = listing;
         let listed = objects.len();
@@ -62,7 +71,7 @@ fn is_bookkeeping(name: &str) -> bool {
     is_marker
         || name.is_empty()
         || name.starts_with('.')
-        || [".tmp", ".manifest.json", "_$folder$"].iter().any(|end| name.ends_with(end))
+        || [".tmp", MANIFEST_SUFFIX, SIDECAR_SUFFIX, "_$folder$"].iter().any(|end| name.ends_with(end))
 }
 
 #[cfg(test)]

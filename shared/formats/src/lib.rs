@@ -28,7 +28,7 @@ pub use batch::Batch;
 pub use decoder::Decoder;
 pub use error::{BadRow, DecodeError};
 pub use input::Input;
-pub use json::{LineWriter, plain_mark};
+pub use json::{LineWriter, Lines, plain_mark};
 pub use raw::{RawField, RawRow, RawRows};
 pub use record::Kind;
 pub use rows::{RejectedRow, Rows};

@@ -107,7 +107,8 @@ impl Window {
         if let Some(reason) = input::recognize(start, reading.encoding.name().starts_with("utf-16")) {
             return Err(BadRow::at(1, reason).into());
         }
-        window.is_marked_plain = start.strip_prefix(PLAIN_MARK.as_bytes()).is_some_and(|rest| rest.starts_with(b"{"));
+        window.is_marked_plain =
+            start.strip_prefix(PLAIN_MARK.as_bytes()).is_some_and(|rest| matches!(rest, [b'{' | b'"', ..]));
         if !window.is_marked_plain {
             window.charset = Charset::new(reading.encoding, start);
         }

@@ -19,14 +19,16 @@ conformance! {
 
 async fn rows_and_receipts_are_committed_together(db: &dyn Warehouse) {
     let table = ready(db).await;
-    let (a, empty) = (Receipt { generation: 3, quarantined_rows: 1 << 40, ..receipt("a", 3) }, receipt("empty", 0));
+    let quarantine_path = Some("s3://bad/o'clock\\.ndjson".to_owned());
+    let a = Receipt { generation: 3, quarantined_rows: 1 << 40, quarantine_path, ..receipt("a", 3) };
+    let empty = receipt("empty", 0);
     let mut open_load = written(&*table, &plan("1"), "a", 1..3).await;
     open_load.write(&receipt("b", 1).hash, &ids([3])).await.unwrap();
     open_load.write(&a.hash, &ids([4])).await.unwrap();
     assert_eq!((loaded_ids(db).await, receipts_of(&*table, &["a"]).await), (String::new(), vec![]));
 
-    open_load.commit(&[a, receipt("b", 1), empty]).await.unwrap();
-    assert_eq!(receipts_of(&*table, &["a", "unknown", "b", "empty"]).await, [a, receipt("b", 1), empty]);
+    open_load.commit(&[a.clone(), receipt("b", 1), empty.clone()]).await.unwrap();
+    assert_eq!(receipts_of(&*table, &["a", "unknown", "b", "empty"]).await, [a.clone(), receipt("b", 1), empty]);
     let of_a = format!("SELECT id FROM orders WHERE _source_file_hash = '{}' ORDER BY _id", a.hash);
     assert_eq!(db.sql(&of_a).await, ["1", "2", "4"]);
     load(&*table, &[]).await.unwrap();
@@ -80,12 +82,12 @@ async fn a_replacement_takes_the_place_of_the_earlier_rows(db: &dyn Warehouse) {
     drop(written(&*table, &replay, "a", 3..6).await);
     assert_eq!(loaded_ids(db).await, "1 2 9");
 
-    let next = Receipt { generation: 1, ..receipt("a", 3) };
-    written(&*table, &replay, "a", 3..6).await.commit(&[next]).await.unwrap();
-    let late_rival = written(&*table, &replay, "a", 6..9).await.commit(&[next]).await;
+    let next = || Receipt { generation: 1, ..receipt("a", 3) };
+    written(&*table, &replay, "a", 3..6).await.commit(&[next()]).await.unwrap();
+    let late_rival = written(&*table, &replay, "a", 6..9).await.commit(&[next()]).await;
     assert_load_fails(late_rival, ErrorKind::AlreadyExists, &[]);
     assert_eq!(loaded_ids(db).await, "3 4 5 9");
-    assert_eq!(receipts_of(&*table, &["a", "b"]).await, [next, receipt("b", 1)]);
+    assert_eq!(receipts_of(&*table, &["a", "b"]).await, [next(), receipt("b", 1)]);
 }
 
 async fn an_existing_table_gives_receipts_for_its_rows(db: &dyn Warehouse) {
@@ -94,7 +96,7 @@ async fn an_existing_table_gives_receipts_for_its_rows(db: &dyn Warehouse) {
     let rows = format!("(1, '{0}'), (2, '{0}'), (3, '{1}'), (4, 'typed in'), (5, NULL)", a.hash, b.hash);
     db.sql(&format!("INSERT INTO orders (id, _source_file_hash) VALUES {rows}")).await;
     let table = ready(db).await;
-    assert_eq!(receipts_of(&*table, &["a", "b", "c"]).await, [a, b]);
+    assert_eq!(receipts_of(&*table, &["a", "b", "c"]).await, [a.clone(), b]);
     assert_load_fails(load(&*table, &[("a", ids([1, 2]))]).await, ErrorKind::AlreadyExists, &[]);
 
     db.sql("DELETE FROM orders").await;

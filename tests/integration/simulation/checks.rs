@@ -7,6 +7,7 @@ use filedge_base::ContentHash;
 use filedge_engine::{CompactSummary, RunSummary};
 use filedge_sql::Database;
 
+use super::modes::Mode;
 use super::world::{Content, Model, World, landing};
 
 pub fn ensure(holds: bool, violation: impl FnOnce() -> String) -> Result<(), String> {
@@ -31,20 +32,20 @@ fn is_loaded(content: &Content, counts: &Counts) -> bool {
 }
 
 impl World {
-    async fn counts(&self) -> Counts {
+    pub async fn counts(&self) -> Counts {
         let rows = self.table_file.query("SELECT id, count(*) FROM t GROUP BY id", &[]).await.unwrap();
         rows.into_iter().map(|mut row| (row.count().unwrap(), row.count().unwrap())).collect()
     }
 
     /// Called after every change to a partition's row.
     pub async fn watch_partitions(&self) {
-        if !self.model.lock().unwrap().latest.values().any(|landed| landed.is_told) {
+        if !self.setup.mode.appends() || !self.model.lock().unwrap().latest.values().any(|landed| landed.is_told) {
             return;
         }
         let mut partitions = self.audit().status().await.unwrap().partitions;
         partitions.retain(|partition| partition.state == PartitionState::Loaded);
         let counts = self.counts().await;
-        let Model { contents, latest, violation } = &mut *self.model.lock().unwrap();
+        let Model { contents, latest, violation, .. } = &mut *self.model.lock().unwrap();
         for (uri, landed) in latest.iter().filter(|(_, landed)| landed.is_told) {
             let shows_loaded = partitions.iter().any(|partition| landing(&partition.partition) == uri.split().0);
             if shows_loaded && !is_loaded(&contents[landed.content], &counts) && violation.is_none() {
@@ -56,6 +57,11 @@ impl World {
 
     /// Holds at every moment: each file is in the table whole and once, or not at all.
     pub async fn check_nothing_repeats(&self) -> Result<(), String> {
+        match self.setup.mode {
+            Mode::Truncate => return self.check_snapshot().await,
+            Mode::Cdc => return self.check_changes(false).await,
+            Mode::Append | Mode::Quarantine => {}
+        }
         let counts = self.counts().await;
         let model = self.model.lock().unwrap();
         let mut rows = 0;
@@ -70,9 +76,18 @@ impl World {
         ensure(counts.values().sum::<u64>() == rows, || "the table holds rows of no file".to_owned())
     }
 
-    /// A file that was overwritten before anyone read it may be absent. No other good one may.
     pub async fn check_table(&self) -> Result<(), String> {
         self.check_nothing_repeats().await?;
+        match self.setup.mode {
+            Mode::Truncate => self.check_last_snapshot().await?,
+            Mode::Cdc => self.check_changes(true).await?,
+            Mode::Append | Mode::Quarantine => self.check_nothing_lacks().await?,
+        }
+        self.model.lock().unwrap().violation.clone().map_or(Ok(()), Err)
+    }
+
+    /// A file that was overwritten before anyone read it may be absent. No other good one may.
+    async fn check_nothing_lacks(&self) -> Result<(), String> {
         let counts = self.counts().await;
         let (model, bucket) = (self.model.lock().unwrap(), self.bucket.lock().unwrap());
         for (number, content) in model.contents.iter().enumerate() {
@@ -80,11 +95,15 @@ impl World {
             let is_owed = is_current || bucket.deleted.contains(&content.bytes);
             ensure(!is_owed || is_loaded(content, &counts), || format!("the table lacks file {number}"))?;
         }
-        model.violation.clone().map_or(Ok(()), Err)
+        Ok(())
     }
 
     /// Nothing is left lying about, and the status tells the truth.
     pub async fn check_accounts(&self) -> Result<(), String> {
+        if !self.setup.mode.appends() {
+            return self.check_all_settled().await;
+        }
+        self.check_sidecars().await?;
         let (status, rows) = (self.audit().status().await.unwrap(), self.counts().await.len() as u64);
         let (model, bucket) = (self.model.lock().unwrap(), self.bucket.lock().unwrap());
         let tmp = bucket.objects.keys().find(|uri| uri.as_str().ends_with(".tmp"));

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 use async_trait::async_trait;
 use filedge_base::{ContentHash, Error, Result};
-use filedge_destinations::{Destination, Load, LoadError, Plan, Receipt, Survey, Table};
+use filedge_destinations::{Destination, Load, LoadError, Plan, Receipt, Snapshot, Survey, Table};
 use filedge_sql::{Database, Dialect, Row, Value};
 
 use super::faults::{Process, Sabotage};
+use super::modes::Mode;
 use super::world::World;
 
 pub struct FaultyAudit {
@@ -29,6 +30,11 @@ impl Database for FaultyAudit {
             let rows = world.audit_file.query(&sql, &params).await;
             if sql.starts_with("UPDATE filedge_partitions") {
                 world.watch_partitions().await;
+            }
+            if world.setup.mode == Mode::Truncate
+                && let Err(violation) = world.check_snapshot().await
+            {
+                world.model.lock().unwrap().violation.get_or_insert(violation);
             }
             rows
         };
@@ -75,6 +81,11 @@ impl Table for Faulty<dyn Table> {
         self.process.call("read receipts", async move { real.receipts(&hashes).await }).await
     }
 
+    async fn snapshot(&self) -> Result<Option<Snapshot>> {
+        let real = self.real.clone();
+        self.process.call("read the snapshot", async move { real.snapshot().await }).await
+    }
+
     async fn begin(&self, plan: &Plan) -> Result<Box<dyn Load>> {
         self.process.call("begin", async { Ok(()) }).await?;
         let table = Faulty { process: self.process.clone(), real: self.real.clone() };
@@ -101,9 +112,13 @@ impl Load for DeferredLoad {
     }
 
     async fn commit(self: Box<Self>, receipts: &[Receipt]) -> Result<(), LoadError> {
-        let Self { table: Faulty { process, real }, plan, writes } = *self;
+        let Self { table: Faulty { process, real }, mut plan, writes } = *self;
         let receipts = if process.chaos.sabotage == Sabotage::NoReceipts { Vec::new() } else { receipts.to_vec() };
+        let skips_check = process.chaos.sabotage == Sabotage::NoSerialCheck;
         let apply = async move {
+            if let Some(snapshot) = plan.snapshot.as_mut().filter(|_| skips_check) {
+                snapshot.serial = real.snapshot().await?.map_or(0, |held| held.serial) + 1;
+            }
             let mut load = real.begin(&plan).await?;
             for (file, rows) in &writes {
                 load.write(file, rows).await?;

@@ -15,6 +15,7 @@ pub enum Sabotage {
     None,
     NoReceipts,
     NoCreateOnly,
+    NoSerialCheck,
 }
 
 pub struct Chaos {

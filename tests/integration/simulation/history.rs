@@ -16,6 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::checks::{check_compaction, check_run, ensure};
 use super::databases::{Faulty, FaultyAudit};
 use super::faults::{Chaos, Process};
+use super::modes::Mode;
 use super::store::FaultyStore;
 use super::world::{World, landing, output};
 
@@ -25,8 +26,8 @@ type Messages = Arc<Mutex<Vec<(Stage, Handoff)>>>;
 /// Few, so that names are often overwritten.
 const NAMES: usize = 9;
 
-pub async fn play(chaos: Arc<Chaos>) -> Verdict {
-    let world = World::new(chaos.clone()).await;
+pub async fn play(chaos: Arc<Chaos>, mode: Mode) -> Verdict {
+    let world = World::new(chaos.clone(), mode).await;
     let messages = Messages::default();
     for step in 0..10 + chaos.below(25) {
         let partition = chaos.pick(world.partitions());

@@ -9,6 +9,7 @@ mod checks;
 mod databases;
 mod faults;
 mod history;
+mod modes;
 mod store;
 mod world;
 
@@ -16,15 +17,16 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use faults::{Chaos, Sabotage};
+use modes::Mode;
 
 const USUAL_SEEDS: Range<u64> = 0..300;
 const TRACE_LINES_SHOWN: usize = 400;
 
 /// What went wrong, if anything, and every call that was made.
-fn simulate(seed: u64, sabotage: Sabotage) -> (Result<(), String>, Vec<String>) {
+fn simulate(seed: u64, mode: Mode, sabotage: Sabotage) -> (Result<(), String>, Vec<String>) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     let chaos = runtime.block_on(async { Chaos::new(seed, sabotage) });
-    let verdict = catch_unwind(AssertUnwindSafe(|| runtime.block_on(history::play(chaos.clone()))));
+    let verdict = catch_unwind(AssertUnwindSafe(|| runtime.block_on(history::play(chaos.clone(), mode))));
     (verdict.unwrap_or_else(|_| Err("it panicked".to_owned())), chaos.take_trace())
 }
 
@@ -37,9 +39,10 @@ fn chosen_seeds() -> Range<u64> {
     }
 }
 
-fn holds_for_seeds_with_parity(parity: u64) {
-    for seed in chosen_seeds().filter(|seed| seed % 2 == parity) {
-        if let (Err(violation), trace) = simulate(seed, Sabotage::None) {
+/// Of a range, it takes each seed that leaves `remainder` when divided by `step`.
+fn holds(mode: Mode, step: u64, remainder: u64) {
+    for seed in chosen_seeds().filter(|seed| seed % step == remainder) {
+        if let (Err(violation), trace) = simulate(seed, mode, Sabotage::None) {
             let shown = if chosen_seeds().count() == 1 { trace.len() } else { TRACE_LINES_SHOWN.min(trace.len()) };
             panic!(
                 "{}\n\nseed {seed}: {violation}\nreplay it with: SIMULATION_SEEDS={seed} make test FILTER=simulation",
@@ -51,33 +54,55 @@ fn holds_for_seeds_with_parity(parity: u64) {
 
 #[test]
 fn promises_hold_for_even_seeds() {
-    holds_for_seeds_with_parity(0);
+    holds(Mode::Append, 2, 0);
 }
 
 #[test]
 fn promises_hold_for_odd_seeds() {
-    holds_for_seeds_with_parity(1);
+    holds(Mode::Append, 2, 1);
+}
+
+#[test]
+fn promises_hold_with_quarantine() {
+    holds(Mode::Quarantine, 3, 0);
+}
+
+#[test]
+fn promises_hold_under_truncate() {
+    holds(Mode::Truncate, 3, 1);
+}
+
+#[test]
+fn promises_hold_under_cdc() {
+    holds(Mode::Cdc, 3, 2);
 }
 
 #[test]
 fn a_seed_always_gives_the_same_history() {
     for seed in 0..8 {
-        assert!(simulate(seed, Sabotage::None).1 == simulate(seed, Sabotage::None).1, "seed {seed}");
+        let trace = || simulate(seed, Mode::Append, Sabotage::None).1;
+        assert!(trace() == trace(), "seed {seed}");
     }
 }
 
 /// The first seed that shows a wrong table.
-fn first_to_catch(sabotage: Sabotage) -> Option<u64> {
-    let is_caught = |seed: &u64| simulate(*seed, sabotage).0.is_err_and(|violation| violation.starts_with("the table"));
+fn first_to_catch(mode: Mode, sabotage: Sabotage) -> Option<u64> {
+    let is_caught =
+        |seed: &u64| simulate(*seed, mode, sabotage).0.is_err_and(|violation| violation.starts_with("the table"));
     USUAL_SEEDS.into_iter().find(is_caught).inspect(|seed| println!("{sabotage:?} is caught by seed {seed}"))
 }
 
 #[test]
 fn catches_loading_without_receipts() {
-    assert!(first_to_catch(Sabotage::NoReceipts).is_some());
+    assert!(first_to_catch(Mode::Append, Sabotage::NoReceipts).is_some());
 }
 
 #[test]
 fn catches_a_commit_that_is_not_create_only() {
-    assert!(first_to_catch(Sabotage::NoCreateOnly).is_some());
+    assert!(first_to_catch(Mode::Append, Sabotage::NoCreateOnly).is_some());
+}
+
+#[test]
+fn catches_a_snapshot_that_is_not_checked_in_its_transaction() {
+    assert!(first_to_catch(Mode::Truncate, Sabotage::NoSerialCheck).is_some());
 }

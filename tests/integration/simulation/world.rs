@@ -15,6 +15,7 @@ use filedge_store::Uri;
 use tempfile::TempDir;
 
 use super::faults::Chaos;
+use super::modes::{Change, Mode};
 use super::store::Bucket;
 
 /// As a history starts, the first hour is over, the second is about to be, and the third has not begun.
@@ -26,6 +27,7 @@ const REFUSED_VALUE: &str = "refused";
 
 #[derive(Debug)]
 pub struct Setup {
+    pub mode: Mode,
     /// Functions on events, or else the CLI's commands on folders.
     pub has_functions: bool,
     pub has_queue: bool,
@@ -39,11 +41,13 @@ pub struct Setup {
 }
 
 /// The bytes of one distinct file. No two share a row.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Content {
     pub bytes: Bytes,
     pub ids: Vec<u64>,
     pub is_bad: bool,
+    pub has_bad_row: bool,
+    pub changes: Vec<Change>,
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +63,10 @@ pub struct Model {
     pub contents: Vec<Content>,
     /// What the producer last wrote under each name.
     pub latest: BTreeMap<Uri, Landed>,
+    /// The content of every version that has landed.
+    pub history: BTreeMap<(Uri, u64), usize>,
+    /// Under `truncate`, the earliest of those that the table may now hold.
+    pub snapshot: Option<(Uri, u64)>,
     pub violation: Option<String>,
 }
 
@@ -75,9 +83,10 @@ pub struct World {
 }
 
 impl World {
-    pub async fn new(chaos: Arc<Chaos>) -> Arc<Self> {
-        let compacts = chaos.percent(60);
+    pub async fn new(chaos: Arc<Chaos>, mode: Mode) -> Arc<Self> {
+        let compacts = chaos.percent(60) && mode.appends();
         let setup = Setup {
+            mode,
             has_functions: chaos.percent(50),
             has_queue: chaos.percent(50),
             compacts,
@@ -99,7 +108,7 @@ impl World {
         let table_file = sqlite::File::new("table", &url("table")).unwrap();
         let table = format!(
             "CREATE TABLE t (_id INTEGER PRIMARY KEY, id INTEGER, note TEXT CHECK (note <> '{REFUSED_VALUE}'),
-                             _source_file_hash TEXT NOT NULL, _ingested_at TEXT NOT NULL)"
+                             seq INTEGER, _source_file_hash TEXT NOT NULL, _ingested_at TEXT NOT NULL)"
         );
         table_file.migrate(&table).await.unwrap();
         Arc::new(Self {
@@ -130,14 +139,17 @@ impl World {
         let number = model.contents.len();
         let ids: Vec<_> = (0..self.chaos.pick(&[1, 1, 2, 3])).map(|row| number as u64 * 10 + row).collect();
         let mut text: String = ids.iter().map(|id| format!("{{\"id\":{id}}}\n")).collect();
-        let is_bad = self.chaos.percent(8);
-        if is_bad {
+        let mut content = Content { ids, is_bad: self.chaos.percent(8), ..Content::default() };
+        self.fit_to_mode(&mut content, &mut text);
+        if content.is_bad {
             // The compactor cannot know of the table's constraint, so there a refused row would fail its whole batch.
-            let refused = format!(r#"{{"id":0,"note":"{REFUSED_VALUE}"}}"#);
+            let refused = format!(r#"{{"id":0,"note":"{REFUSED_VALUE}","seq":{},"op":"u"}}"#, i64::MAX);
             let faults = [r#"{"id":"#, r#"{"id":"seven"}"#, &refused];
-            writeln!(text, "{}", self.chaos.pick(&faults[..if self.setup.compacts { 2 } else { 3 }])).unwrap();
+            let fault = self.chaos.pick(&faults[..if self.setup.compacts { 2 } else { 3 }]);
+            // Twice is over the threshold.
+            (0..1 + u8::from(self.setup.mode == Mode::Quarantine)).for_each(|_| writeln!(text, "{fault}").unwrap());
         }
-        model.contents.push(Content { bytes: text.into(), ids, is_bad });
+        model.contents.push(Content { bytes: text.into(), ..content });
         self.write(&mut model, landing(partition).join(&format!("f{name}.ndjson")), number);
     }
 
@@ -160,6 +172,7 @@ impl World {
         let Content { bytes, is_bad, .. } = &model.contents[content];
         self.chaos.note(format_args!("file {content}{} lands as {uri}", if *is_bad { " (bad)" } else { "" }));
         let version = self.bucket.lock().unwrap().write(&uri, bytes.clone());
+        model.history.insert((uri.clone(), version), content);
         model.latest.insert(uri, Landed { content, version, is_told: false });
     }
 }
@@ -173,6 +186,7 @@ pub fn output(partition: &str) -> Uri {
 }
 
 fn pipeline_text(setup: &Setup, url: &str) -> String {
+    let settings = setup.mode.settings();
     let Setup { deletes, compresses, max_files, close, .. } = setup;
     let options = format!("max_files: {max_files}, compress: {compresses}, delete_source: {deletes}");
     let compact = if setup.compacts { format!("compact: {{output: 's3://bucket/out', {options}}}") } else { "".into() };
@@ -181,7 +195,11 @@ fn pipeline_text(setup: &Setup, url: &str) -> String {
 dest_table: t
 connector: {{type: sqlite, url: '{url}'}}
 stale_timeout_minutes: 0.5
-columns: [{{source: id, dest: id, type: integer}}, {{source: note, dest: note, type: string, required: false}}]
+{settings}
+columns:
+  - {{source: id, dest: id, type: integer}}
+  - {{source: note, dest: note, type: string, required: false}}
+  - {{source: seq, dest: seq, type: integer, required: false}}
 source:
   landing: s3://bucket/in
   partition: dt=%Y-%m-%d/hour=%H

@@ -10,14 +10,16 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use chrono::Utc;
 use filedge_base::{ContentHash, Error, Result, failpoint, printable};
+use filedge_config::WriteMode;
 use filedge_sql::postgres::{Connection, literal};
 use futures::SinkExt;
 use tokio_postgres::error::DbError;
 use tokio_postgres::{CopyInSink, SimpleQueryMessage};
 
 use super::copy::{Encoder, HEADER, Storage, TRAILER};
-use super::{Target, schema};
-use crate::columns::{Found, HASH_COLUMN, written_list};
+use super::{Target, modes, schema};
+use crate::columns::{Found, HASH_COLUMN};
+use crate::modes::ModeSql;
 use crate::{Load, LoadError, Plan, Receipt};
 
 use crate::columns::WORDS_WITHHELD;
@@ -48,23 +50,31 @@ pub(super) struct CopyLoad {
 impl CopyLoad {
     pub async fn begin(target: Arc<Target>, plan: &Plan) -> Result<Self> {
         let table = target.names.rows();
+        let appends = matches!(target.pipeline.write_mode, WriteMode::Append);
+        // Readers go on seeing the earlier rows.
+        let lock = if appends { String::new() } else { format!("LOCK TABLE {table} IN SHARE ROW EXCLUSIVE MODE;") };
         let mut opening = format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '{LOCK_TIMEOUT}';
              SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL application_name = {};
-             {BE_DURABLE}; {}",
+             {BE_DURABLE}; {lock} {}",
             plan.patience.max(LEAST_PATIENCE).as_millis().min(i32::MAX as u128),
             literal(&application_name(&plan.run_id)),
             target.names.pin_columns(),
         );
-        if !plan.replaces.is_empty() {
+        if appends && !plan.replaces.is_empty() {
             let hashes: Vec<_> = plan.replaces.iter().map(|receipt| format!("'{}'", receipt.hash)).collect();
             let _ = write!(opening, "DELETE FROM {table} WHERE {HASH_COLUMN} IN ({});", hashes.join(","));
         }
-        let copy = format!("COPY {table} ({}) FROM STDIN (FORMAT binary)", written_list(&target.pipeline));
 
         let connection = target.pool.connection().await?;
         let answers = connection.simple_query(&opening).await.map_err(|error| connection.explain(&error))?;
-        let storage = schema::storage(&target.pipeline, &answers.iter().filter_map(found_column).collect::<Vec<_>>())?;
+        let mut storage =
+            schema::storage(&target.pipeline, &answers.iter().filter_map(found_column).collect::<Vec<_>>())?;
+        if matches!(target.pipeline.write_mode, WriteMode::Cdc(_)) {
+            storage.insert(target.pipeline.columns.len(), Storage::Native);
+        }
+        let into = target.make_way(&connection, plan.snapshot.as_ref()).await?;
+        let copy = format!("COPY {into} FROM STDIN (FORMAT binary)");
         let sink = Box::pin(connection.copy_in(&copy).await.map_err(|error| connection.explain(&error))?);
         let encoder = Encoder { ingested_at: Utc::now().timestamp_micros(), rows_encoded: 0 };
         Ok(Self {
@@ -98,16 +108,30 @@ impl CopyLoad {
         // In hash order, so that two workers with overlapping groups cannot deadlock.
         let mut sorted = receipts.to_vec();
         sorted.sort_by_key(|receipt| receipt.hash);
-        let values = |r: &Receipt| format!("({name},'{}',{},{},{})", r.hash, r.generation, r.rows, r.quarantined_rows);
+        let values = |Receipt { hash, generation, rows, quarantined_rows, quarantine_path }: &Receipt| {
+            let path = quarantine_path.as_deref().map_or("NULL".into(), literal);
+            format!("({name},'{hash}',{generation},{rows},{quarantined_rows},{path})")
+        };
         if !sorted.is_empty() {
             let _ = write!(
                 closing,
-                "INSERT INTO {table} (table_name, content_hash, generation, row_count, quarantined_row_count)
+                "INSERT INTO {table}
+                     (table_name, content_hash, generation, row_count, quarantined_row_count, quarantine_path)
                  VALUES {};",
                 sorted.iter().map(values).collect::<Vec<_>>().join(",")
             );
         }
         closing + "COMMIT"
+    }
+
+    /// Under `cdc`, takes the staged changes to the table.
+    async fn apply_changes(&mut self) -> Result<(), LoadError> {
+        let sql = self.target.mode_sql();
+        let Some(changes) = sql.as_ref().and_then(ModeSql::changes) else { return Ok(()) };
+        match modes::reduce(&self.connection, &changes).await.map_err(|error| self.blame(&error))? {
+            Some(row_number) => Err(changes.tie_at(row_number)),
+            None => self.connection.batch_execute(&changes.apply()).await.map_err(|error| self.blame(&error)),
+        }
     }
 
     fn blame(&self, error: &tokio_postgres::Error) -> LoadError {
@@ -168,6 +192,7 @@ impl Load for CopyLoad {
         self.unsent.extend_from_slice(TRAILER);
         self.send().await?;
         self.sink.as_mut().finish().await.map_err(|error| self.blame(&error))?;
+        self.apply_changes().await?;
         failpoint("load-copied");
         self.connection.batch_execute(&self.closing(receipts)).await.map_err(|error| self.blame(&error))?;
         self.connection.release();

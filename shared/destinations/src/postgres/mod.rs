@@ -2,6 +2,7 @@
 
 mod copy;
 mod load;
+mod modes;
 mod schema;
 
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use filedge_config::Pipeline;
 use filedge_sql::Database;
 use filedge_sql::postgres::Pool;
 
-use crate::{Destination, Load, Plan, ROLE, Receipt, Survey, Table};
+use crate::{Destination, Load, Plan, ROLE, Receipt, Snapshot, Survey, Table};
 use schema::{Catalog, Names};
 
 pub(crate) struct Postgres {
@@ -44,7 +45,9 @@ impl Destination for Postgres {
         }
         catalog.add_columns(&self.pool).await?;
         let (pipeline, pool) = (self.pipeline.clone(), self.pool.clone());
-        Ok(Arc::new(ReadyTable(Arc::new(Target { pipeline, pool, names: catalog.names }))))
+        let target = Target { pipeline, pool, names: catalog.names };
+        target.prepare_side().await?;
+        Ok(Arc::new(ReadyTable(Arc::new(target))))
     }
 
     async fn check(&self) -> Result<()> {
@@ -75,13 +78,18 @@ impl Table for ReadyTable {
     async fn receipts(&self, hashes: &[ContentHash]) -> Result<Vec<Receipt>> {
         let names = &self.0.names;
         let statement = format!(
-            "SELECT content_hash, generation, row_count, quarantined_row_count FROM {}
+            "SELECT content_hash, generation, row_count, quarantined_row_count, quarantine_path FROM {}
              WHERE table_name = $1 AND content_hash = ANY (string_to_array($2, ','))",
             names.receipts()
         );
         let hashes = hashes.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
         let rows = self.0.pool.query(&statement, &[names.table.as_str().into(), hashes.into()]).await?;
         rows.into_iter().map(Receipt::read).collect()
+    }
+
+    async fn snapshot(&self) -> Result<Option<Snapshot>> {
+        let Some(sql) = self.0.mode_sql() else { return Ok(None) };
+        sql.snapshot(&self.0.pool).await
     }
 
     async fn begin(&self, plan: &Plan) -> Result<Box<dyn Load>> {

@@ -65,7 +65,7 @@ impl Names {
         self.qualified("_filedge_tables")
     }
 
-    fn qualified(&self, name: &str) -> String {
+    pub fn qualified(&self, name: &str) -> String {
         format!("{}.{}", quoted(&self.schema), quoted(name))
     }
 
@@ -178,6 +178,7 @@ impl Catalog {
         let is_index_free =
             if index.len() <= MAX_IDENTIFIER_BYTES { is_missing(&names.qualified(&index)) } else { "false".into() };
         let rows_literal = literal(&rows);
+        let sides = crate::modes::side_names(&names.table).map(|side| names.qualified(&side)).join(", ");
         let body = format!(
             "BEGIN
             IF to_regnamespace({}) IS NULL THEN CREATE SCHEMA {schema}; END IF;
@@ -188,7 +189,8 @@ impl Catalog {
                 CREATE TABLE {receipts} (
                     table_name TEXT COLLATE \"C\" NOT NULL, content_hash TEXT COLLATE \"C\" NOT NULL,
                     generation BIGINT NOT NULL, row_count BIGINT NOT NULL, quarantined_row_count BIGINT NOT NULL,
-                    loaded_at TIMESTAMPTZ NOT NULL DEFAULT now(), PRIMARY KEY (table_name, content_hash));
+                    loaded_at TIMESTAMPTZ NOT NULL DEFAULT now(), quarantine_path TEXT,
+                    PRIMARY KEY (table_name, content_hash));
                 DELETE FROM {registry};
             END IF;
             IF {} THEN
@@ -197,6 +199,7 @@ impl Catalog {
                 IF {is_index_free} THEN CREATE INDEX {} ON {rows} ({HASH_COLUMN});
                 ELSE CREATE INDEX ON {rows} ({HASH_COLUMN}); END IF;
                 DELETE FROM {receipts} WHERE table_name = {name};
+                DROP TABLE IF EXISTS {sides};
             END IF;
             INSERT INTO {registry} VALUES ({name}, {RECEIPTS_VERSION}) ON CONFLICT DO NOTHING;
             IF FOUND THEN

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use chrono::{DateTime, Utc};
 use filedge_base::{ContentHash, Error, Result};
-use filedge_formats::plain_mark;
+use filedge_formats::{Lines, plain_mark};
 use filedge_store::{Object, Store};
 
 use super::CompactJob;
@@ -67,10 +67,15 @@ impl<'a> Draft<'a> {
             self.record.duplicates.push(entry);
         } else {
             match merger.merge(&source, &mut self.writer).await? {
-                Merged::Lines(lines) => {
+                Merged::Lines(Lines { count: lines, is_reflowed: reflowed }) => {
                     self.contents.insert(entry.hash);
                     self.stored_bytes += entry.size;
-                    self.record.files.push(Entry { first_line: Some(self.lines + 1), lines: Some(lines), ..entry });
+                    self.record.files.push(Entry {
+                        first_line: Some(self.lines + 1),
+                        lines: Some(lines),
+                        reflowed,
+                        ..entry
+                    });
                     self.lines += lines;
                 }
                 Merged::Bad(reason) => {

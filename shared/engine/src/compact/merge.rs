@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use filedge_base::{Error, ErrorKind, Result};
 use filedge_config::Pipeline;
-use filedge_formats::{DecodeError, Decoder, Input, LineWriter};
+use filedge_formats::{DecodeError, Decoder, Input, LineWriter, Lines};
 use filedge_store::Store;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::writer::BatchWriter;
 use crate::fetch::Fetched;
+use crate::quarantine::{BadRowCount, describe};
 
 /// Lines up to this length wait in memory until their source has passed. A longer source is checked, then read again.
 const SCRATCH_BYTES: usize = 4 << 20;
@@ -20,7 +21,7 @@ const CHUNK_BYTES: usize = 256 << 10;
 const MAX_SOURCE_GIB: u64 = 4;
 
 pub enum Merged {
-    Lines(u64),
+    Lines(Lines),
     /// The source's own fault. The batch is untouched.
     Bad(String),
     /// The source could not be read to its end, and the batch may hold part of it.
@@ -36,23 +37,53 @@ impl From<DecodeError> for Merged {
     }
 }
 
+/// Finds out whether a source would load.
+#[derive(Clone)]
+struct Trial {
+    decoder: Decoder,
+    bad_rows: Option<BadRowCount>,
+}
+
+impl Trial {
+    fn new(pipeline: &Pipeline) -> Self {
+        let (strict, bad_rows) = (Decoder::new(pipeline), pipeline.quarantine.as_ref().map(BadRowCount::new));
+        Self { decoder: if bad_rows.is_some() { strict.lenient() } else { strict }, bad_rows }
+    }
+
+    fn run(&self, input: Input, go_on: &dyn Fn() -> Result<()>) -> Result<(), Merged> {
+        let too_many = |error: Error| Merged::Bad(error.to_string());
+        let (mut bad_rows, mut rows_read) = (self.bad_rows.clone(), 0);
+        for batch in self.decoder.open(input) {
+            let batch = batch?;
+            go_on().map_err(Merged::Interrupted)?;
+            rows_read += (batch.lines.len() + batch.rejected.len()) as u64;
+            let Some(count) = &mut bad_rows else { continue };
+            for row in &batch.rejected {
+                let explain = || describe(format_args!("line {}", row.line), row.column.as_deref(), &row.reason);
+                count.add(explain).map_err(too_many)?;
+            }
+        }
+        bad_rows.map_or(Ok(()), |mut count| count.close(rows_read).map_err(too_many))
+    }
+}
+
 pub struct Merger<'a> {
     store: &'a Arc<dyn Store>,
-    decoder: Option<Decoder>,
+    trial: Option<Trial>,
     lines: LineWriter,
     scratch: Vec<u8>,
 }
 
 impl<'a> Merger<'a> {
     pub fn new(store: &'a Arc<dyn Store>, pipeline: Option<&Pipeline>) -> Self {
-        Self { store, decoder: pipeline.map(Decoder::new), lines: LineWriter::new(pipeline), scratch: Vec::new() }
+        Self { store, trial: pipeline.map(Trial::new), lines: LineWriter::new(pipeline), scratch: Vec::new() }
     }
 
     /// An error is the batch's, never the source's.
     pub async fn merge(&mut self, source: &Fetched, batch: &mut BatchWriter<'_>) -> Result<Merged> {
         match self.check_in_memory(source) {
             Some(Ok(lines)) => batch.write(&self.scratch).await.map(|()| Merged::Lines(lines)),
-            Some(Err(error)) => Ok(error.into()),
+            Some(Err(refused)) => Ok(refused),
             None => match self.check_streaming(source).await {
                 Ok(()) => self.stream(source, batch).await,
                 Err(refused) => Ok(refused),
@@ -61,7 +92,7 @@ impl<'a> Merger<'a> {
     }
 
     /// Leaves the lines in `scratch`. `None` if they do not fit.
-    fn check_in_memory(&mut self, source: &Fetched) -> Option<Result<u64, DecodeError>> {
+    fn check_in_memory(&mut self, source: &Fetched) -> Option<Result<Lines, Merged>> {
         let bytes = source.bytes.as_ref()?;
         self.scratch.clear();
         let mut scratch = Sink(|piece: &[u8]| {
@@ -75,8 +106,10 @@ impl<'a> Merger<'a> {
             Err(DecodeError::Input(_)) => return None,
             lines => lines,
         };
-        let mut batches = self.decoder.iter().flat_map(|decoder| decoder.open(Input::Bytes(bytes.clone())));
-        Some(lines.and_then(|lines| batches.try_for_each(|batch| batch.map(drop)).map(|()| lines)))
+        Some(lines.map_err(Merged::from).and_then(|lines| match &self.trial {
+            Some(trial) => trial.run(Input::Bytes(bytes.clone()), &|| Ok(())).map(|()| lines),
+            None => Ok(lines),
+        }))
     }
 
     async fn check_streaming(&self, source: &Fetched) -> Result<(), Merged> {
@@ -96,12 +129,8 @@ impl<'a> Merger<'a> {
         };
         self.pass(source, measure).await?;
 
-        let Some(decoder) = self.decoder.clone() else { return Ok(()) };
-        let decode = move |input, go_on: &dyn Fn() -> Result<()>| {
-            decoder.open(input).try_for_each(|batch| batch.and_then(|_| go_on().map_err(DecodeError::Input)))?;
-            Ok(())
-        };
-        self.pass(source, decode).await
+        let Some(trial) = self.trial.clone() else { return Ok(()) };
+        self.pass(source, move |input, go_on| trial.run(input, go_on)).await
     }
 
     async fn stream(&self, source: &Fetched, batch: &mut BatchWriter<'_>) -> Result<Merged> {

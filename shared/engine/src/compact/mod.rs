@@ -7,6 +7,7 @@ mod ledger;
 mod log;
 mod manifest;
 mod merge;
+mod origins;
 mod record;
 mod sources;
 mod tally;
@@ -23,6 +24,7 @@ use tokio::time::Instant;
 
 use self::compactor::Compactor;
 use self::log::Log;
+pub(crate) use self::origins::{Origin, Origins};
 use self::record::{LOG_FOLDER, Record};
 use self::tally::TARGET;
 use crate::selection::{Filter, Selection};
@@ -190,6 +192,11 @@ impl CompactJob {
         if let Some(pipeline) = self.pipeline.as_ref().filter(|pipeline| pipeline.format != Format::Ndjson) {
             let format = pipeline.format.name();
             return Err(Error::config(format!("only ndjson can be compacted; load {format} with filedge run")));
+        }
+        if let Some(obstacle) = self.pipeline.as_ref().and_then(|pipeline| pipeline.obstacle_to_compaction()) {
+            return Err(Error::config(format!(
+                "{obstacle}, so its files cannot be compacted; load them with filedge run"
+            )));
         }
         if is_same_folder(&self.source, &self.output) || is_same_folder(&self.source, &self.output.join(LOG_FOLDER)) {
             return Err(Error::config(format!(

@@ -44,6 +44,9 @@ pub struct Entry {
     pub first_line: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lines: Option<u64>,
+    /// Some record was not on the line with its own number.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reflowed: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -67,7 +70,7 @@ pub enum Line {
 impl Entry {
     pub fn new(object: &Object, hash: ContentHash) -> Self {
         let (name, version) = (object.name.clone(), object.version.clone());
-        Self { name, version, size: object.size, hash, first_line: None, lines: None }
+        Self { name, version, size: object.size, hash, first_line: None, lines: None, reflowed: false }
     }
 }
 
@@ -185,6 +188,13 @@ pub fn tmp_number(name: &str) -> Option<u64> {
 
 pub fn batch_name(started: DateTime<Utc>, number: u64, compress: bool) -> String {
     format!("{}_{number:04}.ndjson{}", stamp(started), if compress { ".gz" } else { "" })
+}
+
+/// The record that a batch's name points to.
+pub fn batch_number(name: &str) -> Option<u64> {
+    let (stamp, number) = name.trim_end_matches(".gz").strip_suffix(".ndjson")?.split_once('_')?;
+    let is_stamp = stamp.len() == 21 && stamp.bytes().all(|byte| byte.is_ascii_digit() || byte == b'T');
+    number.parse().ok().filter(|_| is_stamp)
 }
 
 fn stamp(time: DateTime<Utc>) -> String {

@@ -7,6 +7,7 @@ use filedge_store::Uri;
 
 use super::{PartitionReport, Served, Worker};
 use crate::compact::{Expectation, batches_after, compact_expecting};
+use crate::outcome::PROBLEMS_SHOWN;
 use crate::{CompactJob, CompactSummary, Control, FileProblem, Loader, Outcome, RunSummary};
 
 pub(super) struct Look {
@@ -170,6 +171,10 @@ impl RunSummary {
         self.reclaimed += earlier.reclaimed;
         self.retried += earlier.retried;
         self.overwritten += earlier.overwritten;
+        self.outdated += earlier.outdated;
+        self.quarantined.splice(0..0, earlier.quarantined);
+        self.quarantined.truncate(PROBLEMS_SHOWN);
+        self.note_undeclared(earlier.undeclared_fields);
         self
     }
 }

@@ -119,11 +119,13 @@ impl Worker {
         for (position, served) in self.served.iter().enumerate() {
             let Some(path) = served.input().and_then(|root| served.path_below(root, &folder)) else { continue };
             let is_marker = served.reads_landing() && served.source.close_marker.as_deref() == Some(name);
-            if is_marker || Filter::of(Some(&served.pipeline), &folder).is_data(name) {
+            let filter = Filter::of(Some(&served.pipeline), &folder);
+            let is_data = filter.is_data(name);
+            if is_marker || is_data || filter.is_required_manifest(name) {
                 let interest = routes.name(index, position, path);
                 interest.has_news = true;
                 interest.closes |= is_marker;
-                interest.told.extend((is_name_sure && !is_marker).then(|| name.to_owned()));
+                interest.told.extend((is_name_sure && is_data && !is_marker).then(|| name.to_owned()));
                 is_of_concern = true;
             }
         }

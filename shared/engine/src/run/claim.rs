@@ -46,7 +46,8 @@ impl Run {
         if files.is_empty() {
             return Ok(Vec::new());
         }
-        let (mut changed, loners) = self.take_turn(files, Company::Group).await?;
+        let (mut changed, loners) =
+            if self.is_ordered() { (Vec::new(), files) } else { self.take_turn(files, Company::Group).await? };
         for file in loners {
             changed.extend(self.take_turn(vec![file], Company::Alone).await?.0);
         }
@@ -63,11 +64,12 @@ impl Run {
         // A claim that was abandoned in flight could land after the release, so a stop waits for the answer.
         let asked = files.len();
         self.tally().open_claims += asked;
-        let (claimed, loners) = self.control.clean_up(self.claim(files, company)).await?;
+        let (mut claimed, loners) = self.control.clean_up(self.claim(files, company)).await?;
         self.tally().open_claims -= asked - claimed.len();
         self.tally().claimed += claimed.len() as u64;
         failpoint("run-claimed");
         log_phase("registering", "advance", claimed.len() as u64);
+        self.control.guard(self.attach_manifests(&mut claimed)).await?;
         Ok((self.commit(claimed).await?, loners))
     }
 
@@ -112,7 +114,7 @@ impl Run {
                 _ => {}
             }
             let fault = record.and_then(|record| self.past_saving(record, claim));
-            claimed.push(Claimed { file, generation: claim.generation, replaces: None, fault });
+            claimed.push(Claimed::new(file, claim.generation, fault));
         }
         for run_id in silent_runs {
             let _only_saves_a_wait = self.table.evict(run_id).await;

@@ -27,6 +27,10 @@ pub(super) struct Claimed {
     pub replaces: Option<Receipt>,
     /// Why it will be marked FAILED, unless a receipt turns up first.
     pub fault: Option<Fault>,
+    /// It was read, and holds nothing, not even a header.
+    pub is_blank: bool,
+    /// Under `truncate`, the path of a newer file that the table holds.
+    pub outdated_by: Option<String>,
 }
 
 pub(super) struct Fault {
@@ -35,6 +39,14 @@ pub(super) struct Fault {
 }
 
 impl Claimed {
+    pub fn new(file: Fetched, generation: u64, fault: Option<Fault>) -> Self {
+        Self { file, generation, replaces: None, fault, is_blank: false, outdated_by: None }
+    }
+
+    fn fate_once_written(&self, receipt: &Receipt) -> Fate {
+        self.outdated_by.clone().map_or_else(|| Fate::Committed(receipt.clone()), Fate::Outdated)
+    }
+
     pub fn blame(&mut self, reason: impl ToString) {
         self.fault = Some(Fault { reason: reason.to_string(), attempts: 1 });
     }
@@ -61,7 +73,7 @@ impl Run {
                 Ok(receipts) => {
                     failpoint("run-committed");
                     let loaded = group.extract_if(.., |claimed| claimed.fault.is_none()).zip(receipts).collect();
-                    self.mark_committed(loaded, |rows| Fate::Committed { rows }).await?;
+                    self.mark_committed(loaded, Claimed::fate_once_written).await?;
                 }
                 Err(Setback::Spoiled) => {}
                 Err(Setback::Changed(index)) => {
@@ -73,11 +85,11 @@ impl Run {
                     ErrorKind::AlreadyExists => meets_a_receipt = true,
                     ErrorKind::BadFile if group.len() > 1 => groups.push((group.split_off(group.len() / 2), false)),
                     ErrorKind::BadFile => {
-                        let line = self.control.guard(self.line_of(&group[0].file, row).map(Ok)).await?;
-                        let separator = if error.to_string().starts_with("column ") { "," } else { ":" };
-                        group[0]
-                            .blame(line.map_or(error.to_string(), |line| format!("line {line}{separator} {error}")));
+                        let reason = self.control.guard(self.locate(&group[0].file, row, &error)).await?;
+                        group[0].blame(reason);
                     }
+                    // A rival's snapshot came first, and the file is judged against that one.
+                    ErrorKind::Changed => {}
                     ErrorKind::Unavailable => {
                         let wait = backoff.next().ok_or(error)?;
                         self.control.guard(sleep(wait).map(Ok)).await?;
@@ -99,25 +111,27 @@ impl Run {
         let receipts = by_hash(self.control.guard(self.table.receipts(&hashes)).await?, |receipt| receipt.hash);
         let (mut loaded, mut failed, mut rest) = (Vec::new(), Vec::new(), Vec::new());
         for mut claimed in group.drain(..) {
-            claimed.replaces = receipts.get(&claimed.file.hash).copied();
-            match (claimed.replaces, claimed.fault.take()) {
+            claimed.replaces = receipts.get(&claimed.file.hash).cloned();
+            match (claimed.replaces.clone(), claimed.fault.take()) {
                 (Some(receipt), _) if receipt.generation >= claimed.generation => loaded.push((claimed, receipt)),
                 (_, Some(fault)) => failed.push((claimed.file, fault)),
                 _ => rest.push(claimed),
             }
         }
-        self.mark_committed(loaded, |rows| Fate::AlreadyLoaded { rows }).await?;
+        self.mark_committed(loaded, |_, receipt| Fate::AlreadyLoaded { rows: receipt.rows }).await?;
         self.mark_failed(failed).await?;
         Ok(rest)
     }
 
-    async fn mark_committed(&self, files: Vec<(Claimed, Receipt)>, fate: fn(u64) -> Fate) -> Result<()> {
+    async fn mark_committed(&self, files: Vec<(Claimed, Receipt)>, fate: fn(&Claimed, &Receipt) -> Fate) -> Result<()> {
         if files.is_empty() {
             return Ok(());
         }
         // The rows are in the table, whatever the Audit DB goes on to say.
-        files.iter().for_each(|(claimed, receipt)| self.tally().settle(&claimed.file.uri, fate(receipt.rows)));
-        let marks: Vec<_> = files.iter().map(|(_, receipt)| mark_of(receipt)).collect();
+        files.iter().for_each(|(claimed, receipt)| self.tally().settle(&claimed.file.uri, fate(claimed, receipt)));
+        let mark =
+            |(claimed, receipt): &(Claimed, Receipt)| Committed { is_blank: claimed.is_blank, ..mark_of(receipt) };
+        let marks: Vec<_> = files.iter().map(mark).collect();
         self.control.clean_up(self.loader.audit.mark_committed(&self.claimant, &marks)).await?;
         self.tally().open_claims -= files.len();
         failpoint("run-marked");
@@ -148,5 +162,7 @@ pub(super) fn mark_of(receipt: &Receipt) -> Committed {
         generation: receipt.generation,
         row_count: receipt.rows,
         quarantined_row_count: receipt.quarantined_rows,
+        quarantine_path: receipt.quarantine_path.clone(),
+        is_blank: false,
     }
 }

@@ -3,13 +3,18 @@
 //! The listing is cut into groups (`plan`). Several groups are under way at once, and each is hashed (`identify`),
 //! claimed (`claim`) and written in one transaction (`commit`, `write`). Last, `orphans` settles the records of
 //! objects that are no longer there.
+//!
+//! Under `truncate` (`snapshot`) and `cdc` (`changes`), groups only share their reads, and files take turns.
 
+mod changes;
 mod claim;
 mod commit;
 mod decode;
 mod identify;
+mod manifests;
 mod orphans;
 mod plan;
+mod snapshot;
 mod summary;
 mod tally;
 mod write;
@@ -21,7 +26,7 @@ use std::time::Duration;
 use chrono::Utc;
 use filedge_audit::{Audit, Claimant, Interruption};
 use filedge_base::{ContentHash, Error, ErrorKind, Result, excerpt, failpoint};
-use filedge_config::Pipeline;
+use filedge_config::{Pipeline, WriteMode};
 use filedge_destinations::{Destination, Table};
 use filedge_formats::Decoder;
 use filedge_store::{Object, Store, Uri};
@@ -32,9 +37,10 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::fetch::CONCURRENT_GETS;
+use crate::quarantine::Sidecar;
 use crate::selection::Filter;
 use crate::{Control, Outcome};
-pub use summary::RunSummary;
+pub use summary::{QuarantinedFile, RunSummary};
 use tally::{Tally, log_phases};
 
 /// Groups that are fetched while the writers are busy.
@@ -71,7 +77,9 @@ impl Loader {
         pipeline: Arc<Pipeline>,
         destination: Arc<dyn Destination>,
     ) -> Self {
-        Self { store, audit, decoder: Decoder::new(&pipeline), pipeline, destination }
+        let strict = Decoder::new(&pipeline.with_operation_column());
+        let decoder = if pipeline.quarantine.is_some() { strict.lenient() } else { strict };
+        Self { store, audit, decoder, pipeline, destination }
     }
 
     /// Loads the folder's files that are not in the table yet. Any number of runs may overlap.
@@ -106,8 +114,10 @@ impl Loader {
     ) -> Result<()> {
         let decoder = with_keys(&self.decoder)?;
         let had_whole_allowance = control.is_fresh();
+        self.pipeline.quarantine.as_ref().map(Sidecar::folder).transpose()?;
         let ready = async { tokio::try_join!(self.store.list(folder), self.survey()) };
         let (listing, destination) = control.guard(ready).await?;
+        let manifests = manifests::listed(&listing, &self.pipeline);
         let selection = Filter::of(Some(&self.pipeline), folder).select(folder, listing);
         let is_listed =
             |name: &&str| selection.objects.binary_search_by(|object| object.name.as_str().cmp(name)).is_ok();
@@ -126,6 +136,7 @@ impl Loader {
             gets: Semaphore::new(CONCURRENT_GETS),
             writers: Semaphore::new(table.max_writers()),
             table,
+            manifests,
             taken_up: Mutex::default(),
             failed_copies: Mutex::default(),
             tally: tally.clone(),
@@ -133,8 +144,9 @@ impl Loader {
 
         log_phases("start", objects.len() as u64);
         let heartbeat = AbortOnDropHandle::new(tokio::spawn(run.clone().keep_claims_alive().in_current_span()));
-        let loaded = run.load_groups(objects).await;
+        let loaded = run.load_all(objects).await;
         drop(heartbeat);
+        run.tally().log_undeclared();
         let released = run.release(run.interruption(&loaded, had_whole_allowance)).await;
         log_phases("finish", run.tally().summary.files_scanned);
         loaded.and(released)?;
@@ -175,6 +187,8 @@ struct Run {
     gets: Semaphore,
     /// A group claims its files only once it has a writer, so that it never sits on work that a rival could do.
     writers: Semaphore,
+    /// The listed manifests, by their files' names.
+    manifests: HashMap<String, Object>,
     /// The files that some group has read. A second object with the same bytes is a duplicate.
     taken_up: Mutex<HashSet<ContentHash>>,
     /// For files that failed for good under another name, the name that they have in this listing.
@@ -191,13 +205,28 @@ impl Run {
         self.control.lease(self.loader.pipeline.stale_timeout)
     }
 
+    /// Whether files must be loaded one at a time, in name order.
+    fn is_ordered(&self) -> bool {
+        !matches!(self.loader.pipeline.write_mode, WriteMode::Append)
+    }
+
+    async fn load_all(self: &Arc<Self>, objects: Vec<Object>) -> Result<()> {
+        if !matches!(self.loader.pipeline.write_mode, WriteMode::Truncate) {
+            return self.load_groups(objects).await;
+        }
+        self.tally().passed_by = Some(HashMap::new());
+        self.load_groups(objects.clone()).await?;
+        self.restore_newest(&objects).await
+    }
+
     /// After an error no group starts, and those under way go on to their own end.
     async fn load_groups(self: &Arc<Self>, objects: Vec<Object>) -> Result<()> {
-        let mut waiting = plan::groups(objects, self.control.allowance()).into_iter();
+        let mut waiting = plan::groups(objects, self.control.allowance(), self.is_ordered()).into_iter();
+        let at_once = if self.is_ordered() { 1 } else { self.table.max_writers() + GROUPS_AHEAD };
         let mut under_way = JoinSet::new();
         let mut result = Ok(());
         loop {
-            while result.is_ok() && under_way.len() < self.table.max_writers() + GROUPS_AHEAD {
+            while result.is_ok() && under_way.len() < at_once {
                 let Some(group) = waiting.next() else { break };
                 under_way.spawn(self.clone().load_group(group).in_current_span());
             }

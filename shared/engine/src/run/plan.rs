@@ -13,13 +13,15 @@ const MOST_FILES: usize = 500;
 /// Slow enough that a group of gzipped files takes a small part of a function's time.
 const BYTES_PER_SECOND_ALLOWED: f64 = 64.0 * 1024.0;
 
-/// Small files keep their name order. Large ones stand alone and come last, so that none can starve the rest.
-pub(super) fn groups(objects: Vec<Object>, allowance: Option<Duration>) -> Vec<Vec<Object>> {
+/// Small files keep their name order. Large ones stand alone, and unless the order matters they come last, so that
+/// none can starve the rest.
+pub(super) fn groups(objects: Vec<Object>, allowance: Option<Duration>, is_ordered: bool) -> Vec<Vec<Object>> {
     let max_files = (objects.len() / GROUPS_WANTED).clamp(FEWEST_FILES, MOST_FILES);
     let in_time = |allowance: Duration| (allowance.as_secs_f64() * BYTES_PER_SECOND_ALLOWED) as u64;
     let max_bytes = allowance.map_or(SMALL_BYTES, in_time).min(SMALL_BYTES);
 
-    let (small, large): (Vec<_>, Vec<_>) = objects.into_iter().partition(|object| object.size <= SMALL_BYTES);
+    let (small, large): (Vec<_>, Vec<_>) =
+        objects.into_iter().partition(|object| is_ordered || object.size <= SMALL_BYTES);
     let mut groups: Vec<Vec<Object>> = Vec::new();
     let mut bytes = 0;
     for object in small {
@@ -47,7 +49,7 @@ mod tests {
             version: String::new(),
             modified: Default::default(),
         };
-        groups(sizes.iter().map(object).collect(), allowance).iter().map(Vec::len).collect()
+        groups(sizes.iter().map(object).collect(), allowance, false).iter().map(Vec::len).collect()
     }
 
     #[test]

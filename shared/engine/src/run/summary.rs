@@ -2,6 +2,7 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 
 use crate::FileProblem;
+use crate::outcome::PROBLEMS_SHOWN;
 
 /// Each data object is counted once:
 /// `files_scanned = committed + failed + skipped + already_loaded + duplicates + held + missing + remaining`.
@@ -43,4 +44,30 @@ pub struct RunSummary {
     /// The failed and the skipped files.
     pub failures: Vec<FileProblem>,
     pub warnings: Vec<String>,
+    /// Under `truncate`, those of the committed files that were older than the table's rows, and left them alone.
+    pub outdated: u64,
+    /// The committed files that had bad rows.
+    pub quarantined: Vec<QuarantinedFile>,
+    /// Fields that were read and that no column declares.
+    pub undeclared_fields: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct QuarantinedFile {
+    pub path: String,
+    pub rows: u64,
+    pub quarantine_path: String,
+}
+
+impl RunSummary {
+    pub(crate) fn note_undeclared(&mut self, names: Vec<String>) {
+        for name in names {
+            if let Err(place) = self.undeclared_fields.binary_search(&name)
+                && self.undeclared_fields.len() < PROBLEMS_SHOWN
+            {
+                self.undeclared_fields.insert(place, name);
+            }
+        }
+    }
 }

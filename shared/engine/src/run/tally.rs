@@ -1,13 +1,16 @@
 //! What became of each object, counted and logged.
 
+use std::collections::HashMap;
 use std::mem;
 
 use chrono::Utc;
-use filedge_base::Error;
+use filedge_base::{Error, printable};
+use filedge_destinations::Receipt;
 use filedge_store::{Object, Uri};
 use tracing::{error, info, warn};
 
-use super::{RunFacts, RunSummary};
+use super::{QuarantinedFile, RunFacts, RunSummary};
+use crate::outcome::PROBLEMS_SHOWN;
 use crate::selection::Selection;
 use crate::{Control, FileProblem};
 
@@ -16,8 +19,12 @@ const ROWS_PER_LOG_LINE: u64 = 1000;
 
 /// Every listed data object meets at most one. Those that meet none remain.
 pub(super) enum Fate {
-    Committed { rows: u64 },
-    AlreadyLoaded { rows: u64 },
+    Committed(Receipt),
+    /// Committed with no effect, since the table holds the file with this path.
+    Outdated(String),
+    AlreadyLoaded {
+        rows: u64,
+    },
     Duplicate,
     Held,
     Missing,
@@ -35,12 +42,23 @@ pub(super) struct Tally {
     pub open_claims: usize,
     /// Why the first object that could not be read could not be. It holds back no other.
     pub unread: Option<Error>,
+    /// Under `truncate`, the objects whose bytes were known, with their rows unless they are duplicates.
+    pub passed_by: Option<HashMap<Uri, Option<u64>>>,
 }
 
 impl Tally {
     pub fn new(run_id: String, control: Control) -> Self {
         let summary = RunSummary { run_id, started_at: Utc::now(), ..RunSummary::default() };
-        Self { summary, facts: RunFacts::default(), control, rows_sent: 0, claimed: 0, open_claims: 0, unread: None }
+        Self {
+            summary,
+            facts: RunFacts::default(),
+            control,
+            rows_sent: 0,
+            claimed: 0,
+            open_claims: 0,
+            unread: None,
+            passed_by: None,
+        }
     }
 
     /// Takes in the listing, and returns the objects to work on.
@@ -52,12 +70,51 @@ impl Tally {
         self.summary.remaining = objects.len() as u64;
         self.summary.bytes_processed = objects.iter().map(|object| object.size).sum();
         self.summary.ignored = ignored;
-        if let Some(warning) = warning {
-            warn!(target: TARGET, event = "pipeline.warning", warning);
-            self.summary.warnings.push(warning);
-        }
+        warning.into_iter().for_each(|warning| self.warn(warning));
         unreadable.into_iter().for_each(|problem| self.fail(problem));
         objects
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        warn!(target: TARGET, event = "pipeline.warning", warning);
+        if self.summary.warnings.len() < PROBLEMS_SHOWN {
+            self.summary.warnings.push(warning);
+        }
+    }
+
+    pub fn note_undeclared(&mut self, names: Vec<String>) {
+        self.summary.note_undeclared(names);
+    }
+
+    pub fn log_undeclared(&self) {
+        if !self.summary.undeclared_fields.is_empty() {
+            let fields = self.summary.undeclared_fields.join(", ");
+            warn!(target: TARGET, event = "pipeline.undeclared", fields);
+        }
+    }
+
+    pub fn has_passed_by(&self, uri: &Uri) -> bool {
+        self.passed_by.as_ref().is_some_and(|known| known.contains_key(uri))
+    }
+
+    /// Makes an object that was passed by remain again.
+    pub fn take_back(&mut self, uri: &Uri) {
+        match self.passed_by.as_mut().and_then(|known| known.remove(uri)) {
+            Some(Some(rows)) => {
+                self.summary.already_loaded -= 1;
+                self.facts.rows -= rows;
+            }
+            Some(None) => self.summary.duplicates -= 1,
+            None => return,
+        }
+        self.summary.remaining += 1;
+        self.control.progress().expect_files(1);
+    }
+
+    fn pass_by(&mut self, uri: &Uri, rows: Option<u64>) {
+        if let Some(known) = &mut self.passed_by {
+            known.insert(uri.clone(), rows);
+        }
     }
 
     pub fn close(&mut self) -> (RunSummary, RunFacts) {
@@ -74,18 +131,38 @@ impl Tally {
         self.summary.remaining -= 1;
         self.control.progress().finish_files(1);
         match fate {
-            Fate::Committed { rows } => {
+            Fate::Committed(Receipt { rows, quarantined_rows, quarantine_path, .. }) => {
                 self.summary.committed += 1;
                 self.summary.rows_committed += rows;
                 self.facts.rows += rows;
                 let event = "pipeline.loading.file_finish";
                 info!(target: TARGET, event, phase = "loading", action = "file_finish", path, rows);
+                if let Some(quarantine_path) = quarantine_path {
+                    let rows = quarantined_rows;
+                    self.summary.quarantined_rows += rows;
+                    warn!(target: TARGET, event = "pipeline.quarantined", path, rows, quarantine_path);
+                    if self.summary.quarantined.len() < PROBLEMS_SHOWN {
+                        self.summary.quarantined.push(QuarantinedFile { path: path.to_owned(), rows, quarantine_path });
+                    }
+                }
+            }
+            Fate::Outdated(holder) => {
+                self.summary.committed += 1;
+                self.summary.outdated += 1;
+                self.warn(
+                    printable(&format!("{path} is not newer than {holder}, so the table keeps that file's rows"))
+                        .into(),
+                );
             }
             Fate::AlreadyLoaded { rows } => {
                 self.summary.already_loaded += 1;
                 self.facts.rows += rows;
+                self.pass_by(uri, Some(rows));
             }
-            Fate::Duplicate => self.summary.duplicates += 1,
+            Fate::Duplicate => {
+                self.summary.duplicates += 1;
+                self.pass_by(uri, None);
+            }
             Fate::Held => self.summary.held += 1,
             Fate::Missing => {
                 self.summary.missing += 1;

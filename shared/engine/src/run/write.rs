@@ -1,21 +1,24 @@
 //! One transaction: a group's rows, then its receipts.
 
-use filedge_base::{Error, ErrorKind};
+use filedge_base::{Error, ErrorKind, Result};
+use filedge_config::WriteMode;
 use filedge_destinations::{Load, LoadError, Plan, Receipt};
-use filedge_formats::{Batch, DecodeError};
+use filedge_formats::{BadRow, DecodeError};
 
-use super::Run;
 use super::commit::Claimed;
 use super::decode::Batches;
 use super::tally::log_file_start;
+use super::{Run, changes};
+use crate::compact::Origins;
 use crate::fetch::Fetched;
+use crate::quarantine::{Sidecar, describe};
 
 /// So much of a file is decoded before any of it is sent, so that a small bad file costs its group no rollback.
 const HELD_BACK_BYTES: usize = 2 << 20;
 
 /// Why nothing was committed, or why that is not known.
 pub(super) enum Setback {
-    /// A file turned out bad when it was too late to leave it out. It now carries its fault.
+    /// A file turned out bad, or blank, when it was too late to leave it out. It now says so.
     Spoiled,
     /// The file at this index was overwritten or deleted as it was read.
     Changed(usize),
@@ -28,31 +31,62 @@ impl<E: Into<LoadError>> From<E> for Setback {
     }
 }
 
+/// Why a file was not sent to its end.
+enum Halt {
+    Decoding(DecodeError),
+    Quarantining(Error),
+    Writing(LoadError),
+}
+
+/// What has become of a file's rows so far.
+#[derive(Default)]
+struct Sent {
+    rows: u64,
+    sidecar: Option<Sidecar>,
+    is_blank: bool,
+}
+
 impl Run {
     /// Commits the files that decode, and returns their receipts in order. The others get a fault.
     pub(super) async fn write(&self, group: &mut [Claimed]) -> Result<Vec<Receipt>, Setback> {
+        let truncates = matches!(self.loader.pipeline.write_mode, WriteMode::Truncate);
         let plan = Plan {
             run_id: self.claimant.run_id.clone(),
-            replaces: group.iter().filter_map(|claimed| claimed.replaces).collect(),
+            replaces: group.iter().filter_map(|claimed| claimed.replaces.clone()).collect(),
+            snapshot: if truncates { self.next_snapshot(&mut group[0]).await? } else { None },
             patience: self.lease(),
         };
         let mut load = self.table.begin(&plan).await?;
         let mut receipts = Vec::new();
         for (index, claimed) in group.iter_mut().enumerate() {
-            let mut rows = 0;
-            match self.send(&claimed.file, &mut *load, &mut rows).await? {
-                Ok(()) => {
-                    let (hash, generation) = (claimed.file.hash, claimed.generation);
-                    receipts.push(Receipt { hash, generation, rows, quarantined_rows: 0 });
+            let (hash, generation) = (claimed.file.hash, claimed.generation);
+            let empty = Receipt { hash, generation, rows: 0, quarantined_rows: 0, quarantine_path: None };
+            if truncates && plan.snapshot.is_none() {
+                receipts.push(Receipt { generation, ..claimed.replaces.clone().unwrap_or(empty) });
+                continue;
+            }
+            let mut sent = Sent::default();
+            let outcome = self.send(&claimed.file, &mut *load, &mut sent).await;
+            let Sent { rows, sidecar, is_blank } = sent;
+            claimed.is_blank = is_blank;
+            match (outcome, sidecar) {
+                (Ok(()), _) if truncates && is_blank => return Err(Setback::Spoiled),
+                (Ok(()), None) => receipts.push(Receipt { rows, ..empty }),
+                (Ok(()), Some(sidecar)) => {
+                    let quarantined_rows = sidecar.rows;
+                    let quarantine_path = Some(sidecar.publish().await?);
+                    receipts.push(Receipt { rows, quarantined_rows, quarantine_path, ..empty });
                 }
-                Err(DecodeError::Bad(row)) => {
-                    claimed.blame(row);
+                (Err(halt), sidecar) => {
+                    if let Some(sidecar) = sidecar {
+                        sidecar.discard().await;
+                    }
+                    let reason = self.fault_behind(halt, &claimed.file, index).await?;
+                    claimed.blame(reason);
                     if rows > 0 || claimed.replaces.is_some() {
                         return Err(Setback::Spoiled);
                     }
                 }
-                Err(DecodeError::Input(error)) if has_changed(&error) => return Err(Setback::Changed(index)),
-                Err(DecodeError::Input(error)) => return Err(error.into()),
             }
         }
         if !receipts.is_empty() {
@@ -61,39 +95,74 @@ impl Run {
         Ok(receipts)
     }
 
-    /// Counts what it has sent in `rows`.
-    async fn send(
-        &self,
-        file: &Fetched,
-        load: &mut dyn Load,
-        rows: &mut u64,
-    ) -> Result<Result<(), DecodeError>, LoadError> {
+    async fn send(&self, file: &Fetched, load: &mut dyn Load, sent: &mut Sent) -> Result<(), Halt> {
         log_file_start(&file.uri);
+        let (store, pipeline) = (&*self.loader.store, &*self.loader.pipeline);
         let mut batches = Batches::of(file, &self.loader);
-        let (mut held, mut decoded_bytes) = (Vec::<Batch>::new(), 0);
+        let (mut held, mut decoded_bytes, mut good_rows) = (Vec::new(), 0, 0);
         loop {
-            let batch = match batches.next().await.transpose() {
-                Ok(batch) => batch,
-                Err(error) => return Ok(Err(error)),
-            };
+            let batch = batches.next().await.transpose().map_err(Halt::Decoding)?;
             let is_over = batch.is_none();
-            decoded_bytes += batch.as_ref().map_or(0, |batch| batch.records.get_array_memory_size());
-            held.extend(batch);
+            if let Some(mut batch) = batch {
+                if let Some(settings) = pipeline.quarantine.as_ref().filter(|_| !batch.rejected.is_empty()) {
+                    let sidecar = match &mut sent.sidecar {
+                        Some(sidecar) => sidecar,
+                        none => none
+                            .insert(Sidecar::begin(store, pipeline, settings, file).await.map_err(Halt::Quarantining)?),
+                    };
+                    sidecar.add(std::mem::take(&mut batch.rejected)).await.map_err(Halt::Quarantining)?;
+                }
+                decoded_bytes += batch.records.get_array_memory_size();
+                good_rows += batch.lines.len() as u64;
+                held.push(match &pipeline.write_mode {
+                    WriteMode::Cdc(cdc) => changes::of(&batch, cdc, pipeline).map_err(Halt::Decoding)?,
+                    _ => batch.records,
+                });
+            } else if let Some(sidecar) = &mut sent.sidecar {
+                sidecar.judge(good_rows).map_err(Halt::Quarantining)?;
+            }
             if is_over || decoded_bytes > HELD_BACK_BYTES {
-                for Batch { records, .. } in held.drain(..) {
-                    *rows += records.num_rows() as u64;
-                    load.write(&file.hash, &records).await?;
-                    self.tally().note_rows_sent(&file.uri, records.num_rows() as u64, *rows);
+                for records in held.drain(..) {
+                    sent.rows += records.num_rows() as u64;
+                    load.write(&file.hash, &records).await.map_err(Halt::Writing)?;
+                    self.tally().note_rows_sent(&file.uri, records.num_rows() as u64, sent.rows);
                 }
             }
             if is_over {
-                return Ok(Ok(()));
+                let ending = batches.ending();
+                sent.is_blank = ending.is_blank;
+                self.tally().note_undeclared(ending.undeclared);
+                return Ok(());
             }
         }
     }
 
-    /// The line on which a file's row, counted from 0, begins.
-    pub(super) async fn line_of(&self, file: &Fetched, row: Option<u64>) -> Option<u64> {
+    /// What is wrong with the file at `index` of its group, if the fault is the file's and no other's.
+    async fn fault_behind(&self, halt: Halt, file: &Fetched, index: usize) -> Result<String, Setback> {
+        match halt {
+            Halt::Decoding(DecodeError::Bad(row)) => Ok(self.explain(file, &row).await?),
+            Halt::Decoding(DecodeError::Input(error)) if has_changed(&error) => Err(Setback::Changed(index)),
+            Halt::Quarantining(error) if error.is(ErrorKind::BadFile) => Ok(error.to_string()),
+            Halt::Decoding(DecodeError::Input(error)) | Halt::Quarantining(error) => Err(error.into()),
+            Halt::Writing(error) => Err(error.into()),
+        }
+    }
+
+    async fn explain(&self, file: &Fetched, row: &BadRow) -> Result<String> {
+        let origin = Origins::of(&*self.loader.store, file).await?.and_then(|origins| origins.at(row.line));
+        Ok(origin.map_or_else(|| row.to_string(), |origin| describe(origin, row.column.as_deref(), &row.reason)))
+    }
+
+    /// The table's refusal of a file's row, counted from 0, with the row's place if that can be found.
+    pub(super) async fn locate(&self, file: &Fetched, row: Option<u64>, refusal: &Error) -> Result<String> {
+        let Some(line) = self.line_of(file, row).await else { return Ok(refusal.to_string()) };
+        let origin = Origins::of(&*self.loader.store, file).await?.and_then(|origins| origins.at(line));
+        let place = origin.map_or_else(|| format!("line {line}"), |origin| origin.to_string());
+        let separator = if refusal.to_string().starts_with("column ") { "," } else { ":" };
+        Ok(format!("{place}{separator} {refusal}"))
+    }
+
+    async fn line_of(&self, file: &Fetched, row: Option<u64>) -> Option<u64> {
         let mut row = usize::try_from(row?).ok()?;
         let mut batches = Batches::of(file, &self.loader);
         loop {

@@ -23,31 +23,59 @@ pub fn plain_mark(pipeline: &Pipeline) -> &'static str {
 pub struct LineWriter {
     reading: Reading,
     records_path: Option<String>,
+    /// With quarantine, the longest line that may stand for what cannot be parsed.
+    max_carried_bytes: Option<usize>,
+}
+
+/// What a source came to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lines {
+    pub count: u64,
+    /// Some record did not start on the line with its own number.
+    pub is_reflowed: bool,
 }
 
 impl LineWriter {
     pub fn new(pipeline: Option<&Pipeline>) -> Self {
         let records_path = pipeline.and_then(|pipeline| pipeline.text.records_path.clone());
-        Self { reading: Reading::of(pipeline), records_path }
+        let lenient = pipeline.filter(|pipeline| pipeline.quarantine.is_some());
+        let max_carried_bytes = lenient.map(|pipeline| pipeline.max_record_bytes);
+        Self { reading: Reading::of(pipeline), records_path, max_carried_bytes }
     }
 
-    /// Checks that each record is a JSON object, writes it on one line in UTF-8, and returns their number.
+    /// Checks that each record is a JSON object, and writes it on one line in UTF-8.
     ///
     /// Only line breaks between tokens, and the indentation after them, are dropped. After an error `out` may hold
     /// the lines that came before it.
-    pub fn write(&self, input: Input, out: &mut dyn Write) -> Result<u64, DecodeError> {
+    ///
+    /// With quarantine, what cannot be parsed becomes a JSON string, which any decoder rejects as one row.
+    pub fn write(&self, input: Input, out: &mut dyn Write) -> Result<Lines, DecodeError> {
         let window = Window::open(input, self.reading)?;
         let records_path = self.records_path.as_deref().filter(|_| !window.is_marked_plain());
         let mut framer = Framer::new(window, records_path);
-        let mut count = 0;
-        while framer.next_record(|scanner, _| scanner.record(|_, _| {}))?.is_some() {
-            let mut pieces = unfolded(framer.window.record()).chain(["\n"]);
-            pieces.try_for_each(|piece| out.write_all(piece.as_bytes())).map_err(|error| {
+        let mut lines = Lines::default();
+        loop {
+            let (line, written) =
+                match (framer.next_record(|scanner, _| scanner.record(|_, _| {})), self.max_carried_bytes) {
+                    (Ok(None), _) => return Ok(lines),
+                    (Ok(Some(line)), _) => {
+                        (line, unfolded(framer.window.record()).try_for_each(|piece| out.write_all(piece.as_bytes())))
+                    }
+                    (Err(DecodeError::Bad(fault)), Some(most)) => {
+                        let carried = framer.skip()?.map(|text| serde_json::Value::from(text).to_string());
+                        let Some(carried) = carried.filter(|carried| carried.len() < most) else {
+                            return Err(fault.into());
+                        };
+                        (fault.line, out.write_all(carried.as_bytes()))
+                    }
+                    (Err(error), _) => return Err(error),
+                };
+            written.and_then(|()| out.write_all(b"\n")).map_err(|error| {
                 let failure = || Error::unavailable(format!("cannot write the compacted lines: {error}"));
                 DecodeError::Input(Error::carried_by(&error).unwrap_or_else(failure))
             })?;
-            count += 1;
+            lines.count += 1;
+            lines.is_reflowed |= line != lines.count;
         }
-        Ok(count)
     }
 }

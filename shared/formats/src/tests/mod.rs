@@ -110,7 +110,7 @@ fn compact(data: impl AsRef<[u8]>) -> Result<String, DecodeError> {
 
 fn compact_for(pipeline: Option<&Pipeline>, data: impl AsRef<[u8]>) -> Result<String, DecodeError> {
     let mut out = pipeline.map_or("", plain_mark).as_bytes().to_vec();
-    let count = LineWriter::new(pipeline).write(bytes(data), &mut out)?;
+    let count = LineWriter::new(pipeline).write(bytes(data), &mut out)?.count;
     let text = String::from_utf8(out).unwrap();
     assert_eq!(count as usize, text.matches('\n').count());
     Ok(text)

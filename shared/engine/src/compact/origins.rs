@@ -1,0 +1,50 @@
+//! From a line of a batch back to the source that it came from.
+
+use std::fmt;
+
+use filedge_base::{ErrorKind, Result, printable};
+use filedge_store::Store;
+
+use super::record::{Record, batch_number};
+use crate::fetch::Fetched;
+
+/// The record of one batch.
+pub(crate) struct Origins(Record);
+
+#[derive(Clone)]
+pub(crate) struct Origin {
+    pub path: String,
+    /// Counted from 1, out of `records`.
+    pub record: u64,
+    pub records: u64,
+    /// Known where the source had one record on each line.
+    pub line: Option<u64>,
+}
+
+impl Origins {
+    /// `None` unless the file is a batch, with its log beside it.
+    pub async fn of(store: &dyn Store, file: &Fetched) -> Result<Option<Self>> {
+        let Some(number) = batch_number(&file.object.name) else { return Ok(None) };
+        match Record::read(store, &file.uri.split().0, number).await {
+            Ok(found) => Ok(found.map(|(record, _)| record).filter(|record| record.hash == Some(file.hash)).map(Self)),
+            Err(error) if error.is(ErrorKind::Unavailable) => Err(error),
+            // Loading needs neither a sound log nor the right to read it.
+            Err(_) => Ok(None),
+        }
+    }
+
+    pub fn at(&self, batch_line: u64) -> Option<Origin> {
+        let Record { files, source, .. } = &self.0;
+        let entry = files[..files.partition_point(|entry| entry.first_line <= Some(batch_line))].last()?;
+        let (record, records) = (batch_line - entry.first_line? + 1, entry.lines?);
+        let line = (!entry.reflowed).then_some(record);
+        (record <= records).then(|| Origin { path: format!("{source}{}", entry.name), record, records, line })
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let unit = if self.line.is_some() { "line" } else { "record" };
+        write!(f, "from {}, {unit} {}", printable(&self.path), self.record)
+    }
+}

@@ -1,0 +1,152 @@
+//! A sidecar's rows as a file that can be corrected and loaded.
+
+use filedge_base::{Error, Hasher, Result, printable};
+use filedge_config::{DEFAULT_MAX_RECORD_BYTES, Pipeline, WriteMode};
+use filedge_store::{ByteStream, Store, Upload, Uri};
+use futures::TryStreamExt;
+use serde::Serialize;
+
+use super::sidecar::{Entry, FORMAT_VERSION, SIDECAR_SUFFIX};
+
+/// Escapes can make a record six times as long.
+const MAX_LINE_BYTES: usize = 6 * DEFAULT_MAX_RECORD_BYTES;
+const REDROP_MARK: &str = ".redrop.";
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct RedropSummary {
+    pub output: String,
+    /// The rows written, `unparsable` ones included.
+    pub rows: u64,
+    /// Lines that are written as the file had them.
+    pub unparsable: u64,
+    /// Rows that lack their protected fields, or are left out because the sidecar has nothing of them.
+    pub incomplete: u64,
+    pub warnings: Vec<String>,
+}
+
+/// Writes the sidecar's rows to `output`, or beside it. With a pipeline, they are in a form that it loads.
+pub async fn redrop(
+    store: &dyn Store,
+    sidecar: &Uri,
+    output: Option<Uri>,
+    pipeline: Option<&Pipeline>,
+) -> Result<RedropSummary> {
+    let about = |error: Error| error.about(printable(sidecar.as_str()));
+    let (folder, name) = sidecar.split();
+    let stem = name.strip_suffix(SIDECAR_SUFFIX).unwrap_or(name);
+    let output = output.unwrap_or_else(|| folder.join(&format!("{stem}{REDROP_MARK}ndjson")));
+    if output == *sidecar {
+        return Err(about(Error::config("the output would replace the sidecar; choose another")));
+    }
+    let absent = || about(Error::config("there is no such sidecar; a run's summary gives its quarantine_path"));
+    let object = store.head(sidecar).await?.ok_or_else(absent)?;
+
+    let mut copy = Unwrapper {
+        sidecar,
+        upload: store.upload(&output).await?,
+        unsent: pipeline.map_or("", filedge_formats::plain_mark).into(),
+        sent: Hasher::default(),
+        lines_read: 0,
+        summary: RedropSummary { output: output.to_string(), ..RedropSummary::default() },
+    };
+    let copied = copy.take_all(store.stream(sidecar, &object)).await;
+    let Unwrapper { upload, mut summary, .. } = copy;
+    if let Err(error) = copied {
+        upload.abort().await;
+        return Err(error);
+    }
+    upload.finish().await?;
+    summary.warnings = warnings(&summary, pipeline);
+    Ok(summary)
+}
+
+struct Unwrapper<'a> {
+    sidecar: &'a Uri,
+    upload: Box<dyn Upload>,
+    unsent: Vec<u8>,
+    sent: Hasher,
+    lines_read: u64,
+    summary: RedropSummary,
+}
+
+impl Unwrapper<'_> {
+    async fn take_all(&mut self, mut chunks: ByteStream) -> Result<()> {
+        let mut line = Vec::new();
+        while let Some(chunk) = chunks.try_next().await? {
+            for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+                line.extend_from_slice(piece);
+                if piece.ends_with(b"\n") || line.len() > MAX_LINE_BYTES {
+                    self.take(&line)?;
+                    line.clear();
+                }
+            }
+            self.send().await?;
+        }
+        self.take(&line)?;
+        self.send().await?;
+
+        // If every row was bad, these may be the bytes of a file that is loaded, and a loader would skip them.
+        // Blank lines set each round apart.
+        let name = self.sidecar.split().1;
+        let rounds = name.matches(REDROP_MARK).count();
+        if rounds > 0 || name.contains(&self.sent.clone().finish().short()) {
+            self.unsent.resize(rounds + 1, b'\n');
+        }
+        self.send().await
+    }
+
+    fn take(&mut self, line: &[u8]) -> Result<()> {
+        self.lines_read += 1;
+        if line.trim_ascii().is_empty() {
+            return Ok(());
+        }
+        let place = || format!("{}: line {}", printable(self.sidecar.as_str()), self.lines_read);
+        let is_object = |entry: &Entry| entry.row.as_ref().is_none_or(|row| row.get().starts_with('{'));
+        let Some(entry) = serde_json::from_slice(line).ok().filter(is_object) else {
+            let problem = "is not a quarantined row, which has row_number, error and row; check --sidecar";
+            return Err(Error::bad_file(problem).about(place()));
+        };
+        if entry.version > FORMAT_VERSION {
+            let problem = format!(
+                "has format version {}, and this program reads up to {FORMAT_VERSION}; upgrade filedge",
+                entry.version
+            );
+            return Err(Error::refused(problem).about(place()));
+        }
+        let text = entry.row.as_deref().map(|row| row.get()).or(entry.text.as_deref());
+        self.summary.incomplete += u64::from(text.is_none() || !entry.withheld.is_empty());
+        if let Some(text) = text {
+            self.summary.rows += 1;
+            self.summary.unparsable += u64::from(entry.row.is_none());
+            self.unsent.extend_from_slice(text.trim_end_matches(['\r', '\n']).as_bytes());
+            self.unsent.push(b'\n');
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self) -> Result<()> {
+        self.sent.update(&self.unsent);
+        self.upload.write(std::mem::take(&mut self.unsent).into()).await
+    }
+}
+
+fn warnings(summary: &RedropSummary, pipeline: Option<&Pipeline>) -> Vec<String> {
+    let RedropSummary { unparsable, incomplete, .. } = *summary;
+    let binary_format =
+        pipeline.map(|pipeline| pipeline.format.name()).filter(|name| ["parquet", "excel"].contains(name));
+    let replaces_all = pipeline.is_some_and(|pipeline| matches!(pipeline.write_mode, WriteMode::Truncate));
+    let all = [
+        (unparsable > 0).then(|| format!("{unparsable} lines could not be parsed; make each a JSON object")),
+        (incomplete > 0).then(|| {
+            format!(
+                "the sidecar withholds all or part of {incomplete} rows; take what is missing from the original file"
+            )
+        }),
+        binary_format
+            .map(|name| format!("the pipeline reads {name}; load the output with a copy that has format: ndjson")),
+        replaces_all
+            .then(|| "under truncate the output would replace the whole table; correct the original file".into()),
+    ];
+    all.into_iter().flatten().collect()
+}

@@ -1,0 +1,139 @@
+//! `source_manifest`: the OpenLineage event that a producer puts beside a file.
+
+use std::collections::HashMap;
+
+use filedge_audit::Manifest;
+use filedge_base::{ContentHash, ErrorKind, Result, printable};
+use filedge_config::{Pipeline, SourceManifest};
+use filedge_store::{Listing, Object};
+use futures::future::try_join_all;
+use serde_json::Value;
+
+use super::Run;
+use super::commit::{Claimed, Fault};
+use crate::fetch::{Fetched, fetch};
+use crate::selection::MANIFEST_SUFFIX;
+
+const MAX_BYTES: u64 = 1 << 20;
+const READ_AT_ONCE: usize = 32;
+const VERSION: &str = "1";
+
+/// The kind of fault, and what more there is to say of it.
+type Flaw = (&'static str, &'static str);
+const MISSING: Flaw = ("manifest_missing", "");
+
+/// The listed manifests, by their files' names.
+pub(super) fn listed(listing: &Listing, pipeline: &Pipeline) -> HashMap<String, Object> {
+    let objects = listing.objects.iter().filter(|_| pipeline.source_manifest != SourceManifest::Disabled);
+    objects.filter_map(|object| Some((object.name.strip_suffix(MANIFEST_SUFFIX)?.to_owned(), object.clone()))).collect()
+}
+
+impl Run {
+    /// Records the files' manifests, and gives a fault to each file that lacks a required one.
+    pub(super) async fn attach_manifests(&self, files: &mut [Claimed]) -> Result<()> {
+        let is_required = self.loader.pipeline.source_manifest == SourceManifest::Required;
+        if self.manifests.is_empty() && !is_required {
+            return Ok(());
+        }
+        for files in files.chunks_mut(READ_AT_ONCE) {
+            let reads: Vec<_> = files.iter().map(|claimed| self.read_manifest(&claimed.file)).collect();
+            let (found, mut sound) = (try_join_all(reads).await?, Vec::new());
+            for (claimed, manifest) in files.iter_mut().zip(found) {
+                match manifest {
+                    Ok(manifest) => sound.push(manifest),
+                    Err(MISSING) if !is_required => {}
+                    Err((kind, more)) => {
+                        let reason = format!("{kind}: {}{MANIFEST_SUFFIX}{more}", printable(claimed.file.uri.as_str()));
+                        if is_required {
+                            // It costs no attempt, since the manifest may come or be mended at any time.
+                            claimed.fault.get_or_insert(Fault { reason, attempts: 0 });
+                        } else {
+                            self.tally().warn(reason);
+                        }
+                    }
+                }
+            }
+            self.loader.audit.record_manifests(&self.claimant, &sound).await?;
+        }
+        Ok(())
+    }
+
+    async fn read_manifest(&self, file: &Fetched) -> Result<Result<Manifest, Flaw>> {
+        const TOO_LARGE: Flaw = ("manifest_malformed_json", "; it is over the limit of 1 MiB");
+        let Some(object) = self.manifests.get(&file.object.name) else { return Ok(Err(MISSING)) };
+        if object.size > MAX_BYTES {
+            return Ok(Err(TOO_LARGE));
+        }
+        let _slot = self.gets.acquire().await;
+        Ok(match fetch(&*self.loader.store, &self.folder, object.clone()).await {
+            Ok(Some(Fetched { bytes, .. })) => bytes.ok_or(TOO_LARGE).and_then(|bytes| parse(&bytes, file.hash)),
+            Ok(None) => Err(MISSING),
+            Err(error) if error.is(ErrorKind::Unavailable) => return Err(error),
+            Err(_) => Err((MISSING.0, "; it is listed, but cannot be read")),
+        })
+    }
+}
+
+fn parse(bytes: &[u8], hash: ContentHash) -> Result<Manifest, Flaw> {
+    const MALFORMED: Flaw = ("manifest_malformed_json", "; it must be one JSON object, in UTF-8");
+    let payload = std::str::from_utf8(bytes).map_err(|_| MALFORMED)?.trim_start_matches('\u{feff}');
+    let event = serde_json::from_str(payload).ok().filter(Value::is_object).ok_or(MALFORMED)?;
+    let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+    let time = |value: &Value| {
+        let text = value.as_str()?;
+        text.parse().ok().or_else(|| format!("{text}Z").parse().ok())
+    };
+
+    let own = &event["run"]["facets"]["_filedgeManifest"];
+    if !own["manifest_version"].is_null() && own["manifest_version"] != VERSION {
+        return Err(("manifest_unsupported_version", "; this program reads manifest_version \"1\""));
+    }
+    let (Some(source_type), Some(source_name)) = (text(&event["job"]["namespace"]), text(&event["job"]["name"])) else {
+        return Err(("manifest_missing_required_field", "; it needs job.namespace and job.name"));
+    };
+    let inputs = event["inputs"].as_array().into_iter().flatten();
+    let range = inputs.map(|input| &input["facets"]["_sourceRange"]).find(|range| !range.is_null());
+    if range.is_some_and(|range| !range.is_object()) {
+        return Err(("manifest_invalid_source_range", "; _sourceRange must be an object"));
+    }
+    Ok(Manifest {
+        hash,
+        source_type,
+        source_name,
+        producer: text(&event["producer"]),
+        external_run_id: text(&event["run"]["runId"]),
+        manifest_payload: payload.to_owned(),
+        manifest_version: VERSION.to_owned(),
+        manifest_started_at: time(&own["started_at"]).filter(is_storable),
+        manifest_finished_at: time(&event["eventTime"]).filter(is_storable),
+        manifest_record_count: own["record_count"].as_i64(),
+        source_range: range.map(Value::to_string),
+    })
+}
+
+/// One odd year must not fail the statement for its whole group.
+fn is_storable(time: &chrono::DateTime<chrono::Utc>) -> bool {
+    (1..=9999).contains(&chrono::Datelike::year(time))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_each_kind_of_flaw() {
+        let job = r#""job":{"namespace":"api","name":"orders"}"#;
+        for (text, kind) in [
+            ("[]".to_owned(), "malformed_json"),
+            ("{".to_owned(), "malformed_json"),
+            (r#"{"job":{"name":"orders"},"run":3}"#.to_owned(), "missing_required_field"),
+            (
+                format!(r#"{{{job},"run":{{"facets":{{"_filedgeManifest":{{"manifest_version":"2"}}}}}}}}"#),
+                "unsupported_version",
+            ),
+            (format!(r#"{{{job},"inputs":[{{}},{{"facets":{{"_sourceRange":[1]}}}}]}}"#), "invalid_source_range"),
+        ] {
+            assert_eq!(parse(text.as_bytes(), ContentHash::of(b"")).unwrap_err().0, format!("manifest_{kind}"));
+        }
+    }
+}
