@@ -57,3 +57,27 @@ fn a_batch_of_bad_rows_is_bounded() {
     let sizes: Vec<usize> = decoder.open(bytes(data)).map(|batch| batch.unwrap().rejected.len()).collect();
     assert_eq!(sizes, [4, 1]);
 }
+
+#[test]
+fn protected_fields_are_in_no_rejected_row_rescued_field_or_message() {
+    let protecting = |format: &str| {
+        let text = format!(
+            "format: {format}\ndest_table: t\nconnector: {{type: postgres}}\nrescue_column: rest\ncolumns:
+- {{source: id, dest: id, type: integer}}
+- {{source: user.ssn, dest: ssn, type: string, required: false, hash: {{algorithm: hmac-sha256, key: 'env:K'}}}}"
+        );
+        Pipeline::parse(&text, "test", &|_| None).unwrap()
+    };
+    let data = r#"{"id":"x","user":{"ssn":"secret","age":3}}
+        {"id":"x","user":["secret"],"user.ssn":"secret"}
+        {"id":3,"user":{"ssn":"secret"
+        {"id":4,"User":{"SSN":"secret","age":3}}"#;
+    let (good, bad) = sort(&protecting("ndjson"), data).unwrap();
+    assert_eq!(good, [r#"4: 4|NULL|{"User":{"age":3}}"#]);
+    assert_eq!(bad, [r#"1@1: {"id":"x","user":{"age":3}}"#, r#"2@2: {"id":"x"}"#, "3@3: -"]);
+
+    let (_, bad) = sort(&protecting("csv"), "id,User.SSN\nx,secret\n2,secret,\"\"3\n").unwrap();
+    assert_eq!(bad, [r#"1@2: {"id":"x"}"#, "2@3: -"]);
+    let headerless = sort(&protecting("csv"), "1,secret\n").unwrap_err().to_string();
+    assert!(headerless.contains("no declared column") && !headerless.contains("secret"), "{headerless}");
+}
