@@ -1,4 +1,4 @@
-.PHONY: demo test soak fuzz lint package test-infra
+.PHONY: demo test soak fuzz bench lint package test-infra
 
 demo:
 	@cargo run --bin filedge-demo
@@ -11,7 +11,13 @@ test:
 
 # The simulation of `make test`, over many more histories.
 soak:
-	SIMULATION_SEEDS=0..10000 cargo test --workspace --test integration simulation::promises
+	SIMULATION_SEEDS=0..10000 cargo test --release --workspace --test integration simulation::promises
+
+# `make bench ARGS="--help"` lists the suites.
+bench:
+	scripts/install-tools postgres minio peers
+	cargo build --release --workspace
+	FILEDGE_TEST_DURABLE=1 scripts/with-services python3 -m bench $(ARGS)
 
 # The fuzz targets of `make test`, all at once, each for FUZZ_SECONDS from a new seed.
 FUZZ_SECONDS ?= 120
@@ -22,9 +28,9 @@ lint:
 	cargo fmt --check
 	cargo clippy --workspace --all-targets -- -D warnings
 	scripts/install-tools python
-	.tools/python/bin/ruff format --check tests/infra
-	.tools/python/bin/ruff check tests/infra
-	cd tests/infra && ../../.tools/python/bin/mypy
+	.tools/python/bin/ruff format --check
+	.tools/python/bin/ruff check
+	.tools/python/bin/mypy
 
 # dist/FUNCTION.zip for Lambda. `make package ARCH=arm64` cross-compiles.
 ARCH = x86_64
