@@ -1,7 +1,7 @@
 # The buckets that the pipelines name. Destroying one that holds objects fails, which keeps the data.
 
 locals {
-  buckets     = toset(concat(local.pipelines[*].landing.bucket, local.compacted[*].output.bucket))
+  buckets     = toset(concat(local.pipelines[*].landing.bucket, local.compacted[*].output.bucket, local.quarantines[*].bucket))
   bucket_arns = { for bucket in local.buckets : bucket => "arn:${data.aws_partition.current.partition}:s3:::${bucket}" }
   new_buckets = setsubtract(local.buckets, var.existing_buckets)
 }

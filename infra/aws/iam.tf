@@ -23,7 +23,7 @@ locals {
       Resource = [for arn in local.secret_arns[function] : arn if strcontains(arn, ":ssm:")]
     },
     {
-      Action   = concat(["kms:Decrypt"], function == local.compactor ? ["kms:GenerateDataKey"] : [])
+      Action   = concat(["kms:Decrypt"], function == local.compactor || (function == local.loader && length(local.quarantines) > 0) ? ["kms:GenerateDataKey"] : [])
       Resource = var.kms_keys
       # Only on the way to an object or a secret that the role may read anyway.
       Condition = { StringLike = { "kms:ViaService" = ["s3.*", "secretsmanager.*", "ssm.*"] } }
@@ -73,9 +73,14 @@ locals {
     },
   ]
 
+  loader_grants = [{
+    Action   = ["s3:AbortMultipartUpload", "s3:PutObject"]
+    Resource = [for at in local.quarantines : "${local.bucket_arns[at.bucket]}/${at.prefix}*"]
+  }]
+
   grants = {
     (local.compactor) = concat(local.common_grants[local.compactor], local.worker_grants[local.compactor], local.compactor_grants)
-    (local.loader)    = concat(local.common_grants[local.loader], local.worker_grants[local.loader])
+    (local.loader)    = concat(local.common_grants[local.loader], local.worker_grants[local.loader], local.loader_grants)
     (local.status)    = local.common_grants[local.status]
   }
 }

@@ -10,6 +10,7 @@ locals {
     output        = try(coalesce(document.source.compact.output), "")
     delete_source = try(coalesce(document.source.compact.delete_source, ""), "")
     after_minutes = try(coalesce(document.source.close.after_minutes, ""), "")
+    quarantine    = try(coalesce(document.quarantine.dir), "")
     url           = try(coalesce(document.connector.url), "$${DATABASE_URL}")
   } }
 
@@ -33,7 +34,7 @@ locals {
 
   # A prefix is empty or ends in a slash. IAM would read `*`, `?` and `$` as patterns.
   location_pattern = "^s3://(?P<bucket>[a-z0-9.-]+)/(?P<prefix>[^*?$]*)$"
-  locations = { for file, settings in local.settings : file => { for key in ["landing", "output"] :
+  locations = { for file, settings in local.settings : file => { for key in ["landing", "output", "quarantine"] :
     key => try(regex(local.location_pattern, "${replace(settings[key], "//+$/", "")}/"), null)
   } }
 
@@ -42,6 +43,8 @@ locals {
     deletes = contains(["true", "yes", "on"], lower(local.settings[file].delete_source))
   }) if at.landing != null]
   compacted = [for pipeline in local.pipelines : pipeline if pipeline.output != null]
+  # Where bad rows go.
+  quarantines = [for pipeline in local.pipelines : pipeline.quarantine if pipeline.quarantine != null]
 
   # The prefixes whose new objects are each function's work.
   inputs = {
@@ -81,6 +84,10 @@ resource "aws_s3_object" "pipeline" {
           startswith(local.locations[each.key].output.prefix, pipeline.landing.prefix)
       ), false)])
       error_message = "${each.value}: source.compact.output overlaps a landing prefix, so batches would be taken for new files; move it beside that prefix."
+    }
+    precondition {
+      condition     = local.locations[each.key].quarantine != null || local.settings[each.key].quarantine == ""
+      error_message = "${each.value}: quarantine.dir must look like s3://bucket/prefix/, since a function's own disk is not kept."
     }
     precondition {
       condition     = local.is_reference[each.key]

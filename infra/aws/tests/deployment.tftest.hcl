@@ -61,6 +61,7 @@ run "defaults" {
         "s3:GetObject batches/orders/*",
         "s3:GetObject batches/clicks/*",
         "s3:GetObject landing/refunds/*",
+        "s3:AbortMultipartUpload,s3:PutObject batches/bad-rows/*",
       ]
       status-query = ["secretsmanager:GetSecretValue audit-AbCdEf"]
     }
@@ -138,7 +139,7 @@ run "every_option" {
       function.vpc_config[0].subnet_ids == toset(["subnet-1"]) &&
       strcontains(aws_iam_role_policy.this[key].policy, "ec2:CreateNetworkInterface") &&
       strcontains(aws_iam_role_policy.this[key].policy, "kms:Decrypt") &&
-      strcontains(aws_iam_role_policy.this[key].policy, "kms:GenerateDataKey") == (key == "compact-on-prefix-close") &&
+      strcontains(aws_iam_role_policy.this[key].policy, "kms:GenerateDataKey") == (key != "status-query") &&
       aws_cloudwatch_log_group.this[key].retention_in_days == 7
     ])
     error_message = "Every function joins the VPC, may use the key, and has its logs expire."

@@ -6,3 +6,4 @@ columns:
 source:
   landing: ${REFUNDS_LANDING}
   compact:
+quarantine: {enabled: true, dir: "s3://batches/bad-rows", max_invalid_rows: 10}
