@@ -10,11 +10,18 @@ pub enum Exit {
     Error(Error),
     /// Code 1, for problems that the command has already named.
     Reported,
-    /// Code 2, as for an unknown flag.
+    /// Code 2, as for an unknown flag. `validate` and `preview` give it for every error.
     Usage(Error),
 }
 
 impl Exit {
+    pub fn into_usage(self) -> Self {
+        match self {
+            Self::Error(error) => Self::Usage(error),
+            other => other,
+        }
+    }
+
     pub fn report(self) -> ExitCode {
         if let Self::Error(error) | Self::Usage(error) = &self {
             output::error(error);

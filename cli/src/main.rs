@@ -5,6 +5,7 @@ mod exit;
 mod inputs;
 mod monitor;
 mod output;
+mod sample;
 mod signals;
 
 use std::process::ExitCode;
@@ -16,6 +17,7 @@ use crate::exit::Exit;
 
 const EXAMPLES: &str = "\
 Examples:
+  filedge inspect ./incoming/first.ndjson > pipeline.yaml
   export FILEDGE_AUDIT_DB_URL=sqlite:///audit.db
   filedge compact --watched-dir ./incoming --output ./compacted --compress
   filedge run --dir ./compacted --config pipeline.yaml

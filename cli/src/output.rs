@@ -7,13 +7,17 @@ use filedge_base::{Error, Result, printable};
 use serde::Serialize;
 
 /// A reader that has left, as `head` does, is no error.
-fn write(text: &str) -> Result<()> {
-    match io::stdout().write_all(format!("{text}\n").as_bytes()) {
+pub fn text(text: &str) -> Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::unavailable(format!("cannot write to stdout: {error}")))
         }
         _ => Ok(()),
     }
+}
+
+fn write(line: &str) -> Result<()> {
+    text(&format!("{line}\n"))
 }
 
 pub fn lines(lines: &[String]) -> Result<()> {

@@ -9,6 +9,7 @@ mod output;
 mod prune;
 mod quarantine;
 mod run;
+mod samples;
 mod signals;
 mod status;
 mod sweep;

@@ -2,11 +2,14 @@
 
 mod compact;
 mod healthcheck;
+mod inspect;
+mod preview;
 mod prune;
 mod redrop;
 mod run;
 mod status;
 mod sweep;
+mod validate;
 
 use filedge_store::Stores;
 
@@ -14,6 +17,9 @@ use crate::exit::Exit;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Inspect(inspect::Inspect),
+    Preview(preview::Preview),
+    Validate(validate::Validate),
     Compact(compact::Compact),
     Run(run::Run),
     Sweep(sweep::Sweep),
@@ -27,6 +33,9 @@ impl Command {
     pub async fn execute(self) -> Result<(), Exit> {
         let stores = Stores::from_env();
         match self {
+            Self::Inspect(command) => command.execute(stores).await,
+            Self::Preview(command) => command.execute(stores).await,
+            Self::Validate(command) => command.execute(stores).await,
             Self::Compact(command) => command.execute(stores).await,
             Self::Run(command) => command.execute(stores).await,
             Self::Sweep(command) => command.execute(stores).await,

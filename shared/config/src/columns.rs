@@ -12,7 +12,7 @@ pub(crate) const MAX_NAME_BYTES: usize = 63;
 /// The columns that every destination table gets.
 pub(crate) const RESERVED: [&str; 3] = ["_id", "_source_file_hash", "_ingested_at"];
 /// PostgreSQL allows a table 1,600.
-pub(crate) const MAX_COLUMNS: usize = 1600 - RESERVED.len();
+pub const MAX_COLUMNS: usize = 1600 - RESERVED.len();
 
 pub(crate) fn read(setting: &Setting) -> Result<Vec<Column>> {
     let items = setting.list()?;

@@ -2,6 +2,7 @@
 
 mod columns;
 mod encoding;
+mod excel;
 mod model;
 mod modes;
 mod parse;
@@ -16,7 +17,9 @@ mod values;
 mod wildcard;
 mod yaml;
 
+pub use columns::MAX_COLUMNS;
 pub use encoding::Encoding;
+pub use excel::Sheet;
 pub use model::*;
 pub use modes::{Cdc, Quarantine, SourceManifest, WriteMode};
 pub use partition::{PartitionTemplate, Span};

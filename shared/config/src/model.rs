@@ -15,6 +15,7 @@ pub struct Pipeline {
     pub name: String,
     pub format: Format,
     pub text: TextSettings,
+    pub sheet: crate::Sheet,
     pub dest_table: TableName,
     /// Replaces the table's derived identity in the Audit DB.
     pub destination_id: Option<String>,
@@ -52,7 +53,7 @@ impl Pipeline {
         columns.extend(self.timezone.map(|zone| format!("timezone {zone}\n")));
         columns.extend(self.quarantine.as_ref().map(crate::Quarantine::limits));
         let settings = format!("v1 {} {}\n{}", self.format.name(), self.max_record_bytes, columns.concat());
-        let settings = settings + &self.text.fingerprint();
+        let settings = settings + &self.text.fingerprint() + &self.sheet.fingerprint();
         ContentHash::of(settings.as_bytes()).short()
     }
 }
@@ -62,6 +63,8 @@ pub enum Format {
     Ndjson,
     Csv,
     FixedWidth,
+    Parquet,
+    Excel,
 }
 
 impl Format {
@@ -71,6 +74,8 @@ impl Format {
             Self::Ndjson => "ndjson",
             Self::Csv => "csv",
             Self::FixedWidth => "fixed_width",
+            Self::Parquet => "parquet",
+            Self::Excel => "excel",
         }
     }
 }

@@ -29,6 +29,7 @@ const KEYS: &[&str] = &[
     "encoding",
     "records_path",
     "csv",
+    "excel",
     "rescue_column",
     "file_pattern",
     "source_manifest",
@@ -56,11 +57,12 @@ impl Pipeline {
 fn read(document: &Document, without_secrets: bool) -> Result<Pipeline> {
     let tree = yaml::read(document.text)
         .map_err(|problem| Error::config(printable(&format!("{}: {problem}", document.origin))))?;
-    let root = Setting::root(document, &tree).block(KEYS, &["excel"])?;
+    let root = Setting::root(document, &tree).block(KEYS, &[])?;
 
-    let formats = [Format::Ndjson, Format::Csv, Format::FixedWidth].map(|format| (format.name(), format));
+    let formats = [Format::Ndjson, Format::Csv, Format::FixedWidth, Format::Parquet, Format::Excel]
+        .map(|format| (format.name(), format));
     let formats = [&formats[..], &[(text::TSV, Format::Csv)]].concat();
-    let format = root.required("format")?.choice(&formats, &["parquet", "excel"])?;
+    let format = root.required("format")?.choice(&formats, &[])?;
     let connector = connector(root.required("connector")?, without_secrets)?;
     let dest_table = table_name(&root.required("dest_table")?, &connector)?;
     let count = |key, range| root.optional(key, |setting| setting.count(range));
@@ -68,6 +70,7 @@ fn read(document: &Document, without_secrets: bool) -> Result<Pipeline> {
         name: root.optional("name", Setting::name)?.unwrap_or_else(|| dest_table.to_string()),
         format,
         text: text::read(&root, format)?,
+        sheet: crate::Sheet::read(&root, format)?,
         dest_table,
         timezone: crate::values::timezone(&root)?,
         adds_columns: crate::values::adds_columns(&root)?,

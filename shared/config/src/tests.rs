@@ -172,7 +172,6 @@ fn refuses_column_names_that_collide() {
 fn takes_python_defaults_and_refuses_the_rest_by_name() {
     let defaults = "write_mode: append\nencoding: UTF-8\nsource_manifest: optional\nquarantine: {enabled: false}\ncdc:";
     assert!(parse(&with(defaults)).is_ok());
-    refused(&MINIMAL.replace("ndjson", "parquet"), "'parquet' is not supported yet");
     refused(&MINIMAL.replace("type: postgres", "account: a\n  type: snowflake"), "'snowflake' is not supported yet");
 }
 
@@ -180,6 +179,8 @@ fn takes_python_defaults_and_refuses_the_rest_by_name() {
 fn refuses_text_settings_that_cannot_work() {
     let csv = |block: &str| with(&format!("csv: {block}")).replace("ndjson", "csv");
     refused(&with("encoding: klingon"), "encoding: unknown encoding 'klingon'; use one of utf-8");
+    refused(&with("excel: {sheet: 0}"), "excel: needs 'format: excel'");
+    refused(&MINIMAL.replace("ndjson", "excel"), "format: needs a sheet");
     refused(&with("csv: {header: false}"), "csv: needs 'format: csv'");
     refused(&with("records_path: r").replace("ndjson", "tsv"), "records_path: needs 'format: ndjson'");
     refused(&csv("{delimeter: x}"), "did you mean 'delimiter'");

@@ -1,14 +1,17 @@
 //! Reading one version of an object, so that the bytes hashed are the bytes used.
 
 use std::io::{self, Read};
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use filedge_base::{ContentHash, Error, ErrorKind, Hasher, Result};
-use filedge_formats::Input;
+use filedge_config::Format;
+use filedge_formats::{Input, Ranged};
 use filedge_store::{ByteStream, Object, Store, Uri};
 use futures::TryStreamExt;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
 /// An object up to this size is read once, into memory. A larger one is streamed once to hash it and again to use it.
@@ -63,6 +66,15 @@ async fn read(store: &dyn Store, uri: &Uri, object: &Object) -> Result<(ContentH
 pub(crate) type Download = Option<AbortOnDropHandle<()>>;
 
 impl Fetched {
+    /// As [`Fetched::open`]. A large file whose index is at its end is read in ranges, which its version alone pins.
+    pub fn open_as(&self, format: Format, store: &Arc<dyn Store>) -> (Input, Download) {
+        if self.bytes.is_some() || !matches!(format, Format::Parquet | Format::Excel) {
+            return self.open(store);
+        }
+        let (file, download) = ranged(store.clone(), self.uri.clone(), self.object.clone());
+        (Input::Ranged(file), Some(AbortOnDropHandle::new(download)))
+    }
+
     /// The bytes again. With a `Download`, reading blocks, and ends in `Changed` unless the hash is the same.
     pub fn open(&self, store: &Arc<dyn Store>) -> (Input, Download) {
         if let Some(bytes) = &self.bytes {
@@ -80,6 +92,32 @@ impl Fetched {
         let reader = ChunkReader { chunks, current: Bytes::new(), is_finished: false };
         (Input::Reader(Box::new(reader)), Some(AbortOnDropHandle::new(download)))
     }
+}
+
+/// The current version of one file, for a look at it. Reading blocks, and so must not be done by an async task.
+pub async fn open_file(store: Arc<dyn Store>, uri: &Uri) -> Result<Ranged> {
+    let missing = || Error::new(ErrorKind::NotFound, "no such file; name one file, not a folder").about(uri);
+    let object = store.head(uri).await?.ok_or_else(missing)?;
+    if object.size <= SMALL_BYTES {
+        return Ok(store.read_range(uri, &object, 0..object.size).await?.into());
+    }
+    Ok(ranged(store, uri.clone(), object).0)
+}
+
+/// The task serves the reads, until the file is dropped.
+fn ranged(store: Arc<dyn Store>, uri: Uri, object: Object) -> (Ranged, JoinHandle<()>) {
+    let (sender, mut requests) = mpsc::unbounded_channel::<(Range<u64>, oneshot::Sender<Result<Bytes>>)>();
+    let file = Ranged::new(object.size, move |range| {
+        let (reply, answer) = oneshot::channel();
+        sender.send((range, reply)).map_err(|_| abandoned())?;
+        answer.blocking_recv().map_err(|_| abandoned())?
+    });
+    let server = tokio::spawn(async move {
+        while let Some((range, reply)) = requests.recv().await {
+            let _reader_may_be_gone = reply.send(store.read_range(&uri, &object, range).await);
+        }
+    });
+    (file, server)
 }
 
 /// `None` is the end, and says that the hash was right.

@@ -15,6 +15,7 @@ mod selection;
 
 pub use compact::{CompactJob, CompactSummary, compact};
 pub use control::{Control, Progress};
+pub use fetch::open_file;
 pub use health::{Check, Health, healthcheck};
 pub use outcome::{FileProblem, Outcome};
 pub use partitions::{Handoff, PartitionReport, Queue, Report, Served, TriggerError, Worker};

@@ -4,11 +4,13 @@ use filedge_config::{Format, Pipeline};
 
 use crate::batch::Layout;
 use crate::csv::CsvRecords;
+use crate::excel::ExcelRecords;
 use crate::fixed_width::FixedWidthRecords;
 use crate::json::JsonRecords;
+use crate::parquet::ParquetRecords;
 use crate::record::{Fields, Records};
 use crate::window::{Reading, Window};
-use crate::{DecodeError, Input, RawRows, Rows};
+use crate::{DecodeError, Input, Ranged, RawRows, Rows};
 
 /// Decodes the files of one pipeline. Clones share their state.
 #[derive(Clone)]
@@ -56,12 +58,16 @@ impl Decoder {
 
     pub(crate) fn records(&self, input: Input) -> Result<Box<dyn Records>, DecodeError> {
         let (fields, text) = (self.fields.clone(), &self.pipeline.text);
-        let window = Window::open(input, self.reading)?;
+        let window = match self.pipeline.format {
+            Format::Parquet => return Ok(Box::new(ParquetRecords::new(Ranged::of(input)?, self)?)),
+            Format::Excel => return Ok(Box::new(ExcelRecords::new(Ranged::of(input)?, fields, &self.pipeline)?)),
+            Format::Ndjson | Format::Csv | Format::FixedWidth => Window::open(input, self.reading)?,
+        };
         Ok(match self.pipeline.format {
             _ if window.is_marked_plain() => Box::new(JsonRecords::new(window, fields, None)),
-            Format::Ndjson => Box::new(JsonRecords::new(window, fields, text.records_path.as_deref())),
             Format::Csv => Box::new(CsvRecords::new(window, &fields, &text.csv)?),
             Format::FixedWidth => Box::new(FixedWidthRecords::new(window, fields, &text.spans)),
+            _ => Box::new(JsonRecords::new(window, fields, text.records_path.as_deref())),
         })
     }
 }

@@ -22,7 +22,12 @@ impl Header {
         let twice = |field, reason| BadRow::at(line, reason).in_column(fields.name(field));
         let mut positions = vec![None; fields.len()];
         let mut others = Vec::new();
-        for (position, name) in names.iter().enumerate() {
+        for position in 0..names.len() {
+            let by_position = names[position].trim().is_empty().then(|| unnamed(position));
+            if let Some(name) = by_position.filter(|name| fields.find(name, 0).is_some() && !names.contains(name)) {
+                names[position] = name;
+            }
+            let name = &names[position];
             match fields.find(name, position) {
                 Some(field) if positions[field].replace(position).is_some() => {
                     return Err(twice(field, "the header has this name twice; rename one"));

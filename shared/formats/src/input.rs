@@ -5,6 +5,8 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use bytes::Bytes;
 use flate2::bufread::MultiGzDecoder;
 
+use crate::Ranged;
+
 const MAGIC_BYTES: usize = 4;
 /// 128 MiB, which is as much as `zstd -22` and `zstd --long` ask a reader to hold.
 const MAX_ZSTD_WINDOW_LOG: u32 = 27;
@@ -15,6 +17,8 @@ pub enum Input {
     Bytes(Bytes),
     /// An error that carries a [`filedge_base::Error`] is reported as the reader's; any other, as the file's.
     Reader(Box<dyn Read + Send>),
+    /// What Parquet and Excel need, unless they have all the bytes.
+    Ranged(Ranged),
 }
 
 pub(crate) struct Plain {
@@ -73,6 +77,7 @@ impl Input {
                 Some(codec) => codec.unpack(Cursor::new(bytes)),
                 None => Ok(Plain { size_hint: bytes.len(), reader: Box::new(Cursor::new(bytes)), codec: None }),
             },
+            Self::Ranged(file) => Self::Reader(Box::new(file.cursor())).unpack(),
             Self::Reader(mut reader) => {
                 let mut magic = Vec::new();
                 reader.by_ref().take(MAGIC_BYTES as u64).read_to_end(&mut magic)?;

@@ -5,20 +5,25 @@
 
 mod batch;
 mod charset;
+mod contain;
 mod csv;
 mod decoder;
 mod error;
+mod excel;
 mod fields;
 mod fixed_width;
 mod header;
 mod input;
 mod json;
 mod object;
+mod parquet;
 mod protect;
+mod ranged;
 mod raw;
 mod record;
 mod rescue;
 mod rows;
+mod sample;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -29,6 +34,8 @@ pub use decoder::Decoder;
 pub use error::{BadRow, DecodeError};
 pub use input::Input;
 pub use json::{LineWriter, Lines, plain_mark};
+pub use ranged::Ranged;
 pub use raw::{RawField, RawRow, RawRows};
 pub use record::Kind;
 pub use rows::{RejectedRow, Rows};
+pub use sample::{Inspection, Sample, Table, Validation};

@@ -11,7 +11,7 @@ async fn prints_its_version() {
 #[tokio::test]
 async fn help_has_examples_and_never_the_audit_url() {
     let scenario = Scenario::local();
-    for command in ["", "compact", "run", "sweep", "status", "healthcheck"] {
+    for command in ["", "inspect", "preview", "validate", "compact", "run", "sweep", "status", "healthcheck"] {
         let help = scenario.filedge(command).arg("--help").run().await.success().stdout;
         assert_mentions(help.split_once("Examples:").unwrap().1, &[&format!("  filedge {command}")]);
         assert!(!help.contains(&scenario.audit.url()), "{help}");

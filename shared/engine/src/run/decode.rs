@@ -41,7 +41,7 @@ pub(super) enum Batches {
 
 impl Batches {
     pub fn of(file: &Fetched, loader: &Loader) -> Self {
-        let (input, download) = file.open(&loader.store);
+        let (input, download) = file.open_as(loader.pipeline.format, &loader.store);
         let mut rows = loader.decoder.open(input);
         if download.is_none() {
             return Self::InMemory { rows: Box::new(rows), has_begun: false };

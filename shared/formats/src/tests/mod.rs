@@ -3,13 +3,17 @@
 mod csv;
 mod differential;
 mod encodings;
+mod excel;
 mod fields;
 mod fixed_width;
 mod fuzz;
 mod lenient;
 mod ndjson;
+mod parquet;
+mod sample;
 mod streams;
 mod values;
+mod workbook;
 
 use std::io::{Read, Write};
 

@@ -1,0 +1,73 @@
+//! The chosen columns of a file, one row group after another.
+
+use std::ops::Range;
+
+use arrow_array::RecordBatch;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::errors::{ParquetError, Result};
+
+use super::chunks::Chunks;
+use crate::Ranged;
+
+const MAX_BATCH_ROWS: u64 = 1024;
+const BATCH_BYTES: u64 = 4 << 20;
+
+pub(super) struct Batches {
+    file: Ranged,
+    metadata: ArrowReaderMetadata,
+    mask: ProjectionMask,
+    max_page_bytes: u64,
+    groups: Range<usize>,
+    reader: Option<ParquetRecordBatchReader>,
+    /// How many more rows the footer says that the current row group has.
+    rows_due: i64,
+}
+
+impl Batches {
+    /// `columns` are positions among the top-level columns.
+    pub fn new(file: Ranged, metadata: ArrowReaderMetadata, columns: &[usize], max_page_bytes: u64) -> Self {
+        let mask = ProjectionMask::roots(metadata.parquet_schema(), columns.iter().copied());
+        let groups = 0..metadata.metadata().num_row_groups();
+        Self { file, metadata, mask, max_page_bytes, groups, reader: None, rows_due: 0 }
+    }
+
+    pub fn next(&mut self) -> Result<Option<RecordBatch>> {
+        loop {
+            let batch = self.reader.as_mut().and_then(Iterator::next).transpose()?;
+            self.rows_due -= batch.as_ref().map_or(0, |batch| batch.num_rows() as i64);
+            // The library ends quietly where the pages do, which would lose rows unnoticed.
+            if self.rows_due < 0 || (batch.is_none() && self.rows_due > 0) {
+                return Err(ParquetError::General("its pages and its footer differ in the number of rows".into()));
+            }
+            if batch.is_some() {
+                return Ok(batch);
+            }
+            self.reader = None;
+            let Some(group) = self.groups.next() else { return Ok(None) };
+            self.open(group)?;
+        }
+    }
+
+    fn open(&mut self, index: usize) -> Result<()> {
+        let group = self.metadata.metadata().row_group(index);
+        self.rows_due = group.num_rows();
+        if self.rows_due <= 0 {
+            return Ok(());
+        }
+        let (mut ranges, mut bytes) = (Vec::new(), 0_u64);
+        for (_, column) in group.columns().iter().enumerate().filter(|(leaf, _)| self.mask.leaf_included(*leaf)) {
+            let (start, length) = column.byte_range();
+            ranges.push(start..start + length);
+            // A list that repeats one value packs to almost nothing, and takes room for each item once it is read.
+            let items = column.num_values().unsigned_abs().saturating_mul(16);
+            bytes = bytes.saturating_add(column.uncompressed_size().unsigned_abs().max(items));
+        }
+        let rows = (BATCH_BYTES / (bytes / self.rows_due as u64).max(1)).clamp(1, MAX_BATCH_ROWS);
+        let chunks = Chunks::new(self.file.clone(), ranges, self.max_page_bytes);
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, self.metadata.clone());
+        let builder = builder.with_row_groups(vec![index]).with_projection(self.mask.clone());
+        self.reader = Some(builder.with_batch_size(rows as usize).build()?);
+        Ok(())
+    }
+}
