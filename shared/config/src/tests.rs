@@ -101,6 +101,9 @@ fn names_the_line_the_key_and_the_nearest_valid_one() {
     refused(&with("name: ${ABSENT}"), "line 8: name: the environment variable ABSENT is not set");
     refused("", "expected a block");
     refused("a: [", "cannot be read as YAML");
+    refused(&MINIMAL.replace("  type", "\ttype"), "line 4 is indented with a tab");
+    refused(&MINIMAL.replace("format: ", "format:\u{a0}"), "line 1 has a no-break space");
+    refused(&format!("```yaml\n{MINIMAL}```"), "line 1 is a Markdown fence");
     refused(&with("---\nformat: csv"), "more than one document");
 }
 

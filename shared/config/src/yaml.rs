@@ -45,8 +45,21 @@ pub(crate) fn read(text: &str) -> Result<Node, String> {
             Some(at) if message.contains("invalid value") => {
                 format!("line {}: a value does not fit its tag", at.line())
             }
-            _ => format!("cannot be read as YAML: {message}"),
+            _ => format!("cannot be read as YAML: {message}{}", likely_cause(text).unwrap_or_default()),
         }
+    })
+}
+
+/// What pasting or an editor leaves in a file, which is hard to see and which the parser does not name.
+fn likely_cause(text: &str) -> Option<String> {
+    text.lines().zip(1..).find_map(|(line, number)| {
+        let advice = match line.trim_start_matches(' ') {
+            line if line.starts_with('\t') => "is indented with a tab; use spaces",
+            line if line.starts_with("```") => "is a Markdown fence; remove it",
+            line if line.starts_with('\u{a0}') || line.contains(":\u{a0}") => "has a no-break space; use a plain one",
+            _ => return None,
+        };
+        Some(format!("; line {number} {advice}"))
     })
 }
 

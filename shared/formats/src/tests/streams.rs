@@ -74,6 +74,12 @@ fn a_small_file_that_unpacks_to_one_huge_line_is_refused_early() {
 }
 
 #[test]
+fn a_record_of_20_megabytes_loads_by_default() {
+    let value = "x".repeat(20_000_000);
+    assert!(decode(&texts(), bytes(format!("{{\"s\":\"{value}\"}}"))).unwrap() == [format!("1: {value}")]);
+}
+
+#[test]
 fn a_file_with_no_line_ending_streams() {
     let records = vec![format!("{{\"s\":\"{}\"}}", "x".repeat(90)); 20_000];
     let array = format!("[{}]", records.join(","));
