@@ -6,7 +6,7 @@ use filedge_base::{ContentHash, Result};
 use serde::Serialize;
 
 use crate::sql::{Join, milliseconds, set};
-use crate::{Audit, FileRecord};
+use crate::{Audit, FileRecord, FileState};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Sighting {
@@ -83,6 +83,19 @@ impl Audit {
         let statement = self.sql.update_set("name text, hash text", &never_loaded, &assignments);
         let earlier = set(earlier, |seen| (seen.hash, &seen.name))?;
         self.db.query(&statement, &[earlier, destination.into(), folder.into()]).await.map(drop)
+    }
+
+    /// Gives a FAILED file the name of another object that was last seen with its bytes. False if there is none.
+    ///
+    /// It reads every sighting, which is cheaper than an index for so rare a case.
+    pub async fn move_failure_to_copy(&self, destination: &str, file: &FileRecord) -> Result<bool> {
+        if file.state != FileState::Failed {
+            return Ok(false);
+        }
+        let statement = "UPDATE etl_file_audit AS f SET source_dir = s.folder, filename = s.name
+             FROM (SELECT folder, name FROM filedge_sightings WHERE content_hash = $1 AND destination = $2 LIMIT 1) AS s
+             WHERE f.content_hash = $1 AND f.destination = $2 AND f.state = 'FAILED' RETURNING 1";
+        Ok(!self.db.query(statement, &[file.hash.to_string().into(), destination.into()]).await?.is_empty())
     }
 
     /// Deletes the sightings that are at least this old, in short statements, and returns how many there were.

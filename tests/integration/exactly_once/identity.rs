@@ -101,3 +101,21 @@ async fn a_dropped_table_is_refused_until_it_has_a_new_identity() {
         scenario.assert_orders(0..2).await;
     }
 }
+
+#[tokio::test]
+async fn a_failure_moves_to_a_copy_in_another_folder() {
+    for scenario in Scenario::each().await {
+        for folder in ["first", "second"] {
+            scenario.put(&format!("{folder}/day.ndjson"), "{").await;
+            scenario.load(folder).run().await.exits(1);
+        }
+        scenario.put("second/day.ndjson", orders::ndjson([0])).await;
+        scenario.load("second").run().await.success();
+        let failure = &scenario.status().await["recent_failures"][0];
+        assert!(failure["source_dir"].as_str().unwrap().ends_with("/first/"), "{failure}");
+
+        scenario.put("first/day.ndjson", orders::ndjson([1])).await;
+        scenario.load("first").run().await.success();
+        assert_has(&scenario.status().await, json!({"FAILED": 0, "COMMITTED": 2}));
+    }
+}

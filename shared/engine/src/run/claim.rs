@@ -6,9 +6,9 @@ use filedge_audit::{Candidate, Claim, FileRecord, FileState};
 use filedge_base::{ContentHash, Error, Result, failpoint};
 use filedge_store::Object;
 
+use super::Run;
 use super::commit::{Claimed, Fault};
 use super::tally::{Fate, log_phase};
-use super::{Run, lock};
 use crate::fetch::Fetched;
 
 /// A file may be what kills its workers, so after this many deaths it takes no other file with it.
@@ -31,12 +31,7 @@ impl Run {
             FileState::Committed if is_original => Some(Fate::AlreadyLoaded { rows: record.rows }),
             FileState::Committed => Some(Fate::Duplicate),
             FileState::Held if !self.is_ours(record) => Some(Fate::Held),
-            FileState::Failed if is_final => {
-                if !is_original {
-                    lock(&self.failed_copies).insert(record.hash, name.to_owned());
-                }
-                Some(Fate::Skipped(record.error.clone().unwrap_or_default()))
-            }
+            FileState::Failed if is_final => Some(Fate::Skipped(record.error.clone().unwrap_or_default())),
             _ => None,
         }
     }

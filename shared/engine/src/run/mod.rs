@@ -138,7 +138,6 @@ impl Loader {
             table,
             manifests,
             taken_up: Mutex::default(),
-            failed_copies: Mutex::default(),
             tally: tally.clone(),
         });
 
@@ -191,8 +190,6 @@ struct Run {
     manifests: HashMap<String, Object>,
     /// The files that some group has read. A second object with the same bytes is a duplicate.
     taken_up: Mutex<HashSet<ContentHash>>,
-    /// For files that failed for good under another name, the name that they have in this listing.
-    failed_copies: Mutex<HashMap<ContentHash, String>>,
     tally: Arc<Mutex<Tally>>,
 }
 

@@ -49,25 +49,17 @@ impl Run {
     /// The listing may be older than the record, so only the store can say that the file is gone.
     async fn settle_if_gone(&self, record: &FileRecord, successor: Option<&Sighting>) -> Result<()> {
         let current = self.loader.store.head(&self.folder.join(&record.name)).await?;
-        let copy = lock(&self.failed_copies).get(&record.hash).cloned();
-        let successor = successor.filter(|sighting| current.as_ref().is_none_or(|now| now.version == sighting.version));
-        match (successor, copy) {
-            (Some(_), Some(copy)) => self.move_failure(record, &copy).await,
-            (Some(successor), None) => {
+        let (audit, by) = (&self.loader.audit, &self.claimant);
+        match successor.filter(|sighting| current.as_ref().is_none_or(|now| now.version == sighting.version)) {
+            // Bad bytes that are still somewhere go on showing as a failure, under the name that has them.
+            Some(_) if audit.move_failure_to_copy(&by.destination, record).await? => Ok(()),
+            Some(successor) => {
                 let earlier = Sighting { hash: record.hash, ..successor.clone() };
-                self.loader.audit.supersede(&self.claimant.destination, &self.claimant.folder, &[earlier]).await
+                audit.supersede(&by.destination, &by.folder, &[earlier]).await
             }
-            (None, _) if current.is_none() => self.conclude(record, None).await,
-            (None, _) => Ok(()),
+            None if current.is_none() => self.conclude(record, None).await,
+            None => Ok(()),
         }
-    }
-
-    /// The bad bytes are still in the folder, so they go on showing as a failure, under the name that has them.
-    async fn move_failure(&self, record: &FileRecord, name: &str) -> Result<()> {
-        let (audit, by, hash) = (&self.loader.audit, &self.claimant, record.hash);
-        audit.claim_known(by, &[Candidate { hash, name }], self.lease(), u64::MAX).await?;
-        failpoint("run-orphan-claimed");
-        audit.mark_failed(by, &[Failure { hash, error: record.error.clone().unwrap_or_default(), attempts: 0 }]).await
     }
 
     /// COMMITTED with a receipt, and FAILED with none.
