@@ -40,6 +40,6 @@ impl Redrop {
         if self.json {
             return Ok(output::json_line(&summary)?);
         }
-        Ok(output::lines(&[format!("Wrote {} rows to {}", summary.rows, summary.output)])?)
+        Ok(output::lines(&[format!("Rows written: {}  Output: {}", summary.rows, summary.output)])?)
     }
 }

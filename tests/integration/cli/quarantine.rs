@@ -59,7 +59,7 @@ async fn good_rows_load_and_bad_ones_go_round_again() {
 #[tokio::test]
 async fn a_file_over_a_threshold_fails_whole_and_leaves_no_sidecar() {
     for (limits, said) in [
-        ("max_invalid_rows: 1", "more than 1 rows are bad"),
+        ("max_invalid_rows: 1", "quarantine.max_invalid_rows (1)"),
         ("max_invalid_fraction: 0.00005", "2 of 25004 rows are bad"),
     ] {
         let scenario = Scenario::local();
@@ -101,7 +101,10 @@ async fn in_a_batch_each_source_has_its_own_threshold_and_its_own_lines() {
         scenario.put("in/d.ndjson", "oops\n").await;
         let compacted = scenario.compact("in", "out").args(["--config", "pipeline.yaml"]).run().await.exits(1).json();
         assert_has(&compacted, json!({"files_compacted": 2, "lines_written": 5, "failed": 2}));
-        assert_mentions(&compacted["failures"].to_string(), &["c.ndjson: more than 1 rows", "d.ndjson: 1 of 1 rows"]);
+        assert_mentions(
+            &compacted["failures"].to_string(),
+            &["c.ndjson: it has more bad rows", "d.ndjson: 1 of 1 rows"],
+        );
 
         assert_has(&scenario.load("out").run().await.success().json(), json!({"quarantined_rows": 2}));
         scenario.assert_orders([1, 900, 901]).await;
@@ -177,7 +180,7 @@ async fn redrop_takes_pythons_sidecars_and_refuses_other_files() {
         assert!(!scenario.folder().join("a.redrop.ndjson").exists());
     }
     scenario.write("a.quarantine.ndjson", line);
-    assert_mentions(&scenario.filedge(command).run().await.success().stdout, &["Wrote 1 rows to "]);
+    assert_mentions(&scenario.filedge(command).run().await.success().stdout, &["Rows written: 1  Output: "]);
     assert_eq!(scenario.get("a.redrop.ndjson").await, b"{\"n\": 1.10}\n");
 }
 

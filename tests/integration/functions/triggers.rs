@@ -180,3 +180,18 @@ async fn a_repeated_event_for_a_compacted_and_deleted_file_is_no_loss() {
     assert_eq!((site.bucket.keys("orders/").await.len(), site.batches().await.len()), (0, 1));
     assert_eq!(site.status().await["missing_files"], 0);
 }
+
+#[tokio::test]
+async fn a_late_manifests_event_loads_the_file_that_waited_for_it() {
+    let site = Deployment::start(&["source_manifest: required\n"]).await;
+    let file = format!("orders/{HOUR_0}/a.ndjson");
+    let manifest = format!("{file}.manifest.json");
+    let event = json!({"job": {"namespace": "api", "name": "orders"}}).to_string();
+    for (key, text, state) in [(file, rows_of(0), "FAILED"), (manifest, event, "LOADED")] {
+        site.bucket.put(&key, text).await;
+        site.run.invoke(site.notification([key])).await.unwrap();
+        assert_eq!(site.state(HOUR_0).await, state);
+    }
+    site.assert_loaded(1).await;
+    assert_eq!(site.status().await["missing_files"], 0);
+}

@@ -25,7 +25,7 @@ impl BadRowCount {
         self.count += 1;
         match self.max_rows {
             Some(most) if self.count > most => {
-                Err(self.refusal(format!("more than {most} rows are bad, which is over quarantine.max_invalid_rows")))
+                Err(self.refusal(format!("it has more bad rows than quarantine.max_invalid_rows ({most})")))
             }
             _ => Ok(()),
         }

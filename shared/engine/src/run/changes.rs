@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch};
 use filedge_base::{Error, excerpt};
-use filedge_config::{Cdc, Pipeline};
+use filedge_config::{Cdc, Column, ColumnType, Pipeline};
 use filedge_formats::{BadRow, Batch, DecodeError};
 
 /// Checks each row's key, sequence and operation, and replaces the operation with whether it deletes.
@@ -30,7 +30,9 @@ pub(super) fn of(batch: &Batch, cdc: &Cdc, pipeline: &Pipeline) -> Result<Record
         let operation = operation.unwrap_or_default();
         let is_in = |values: &[String]| values.iter().any(|value| value == operation);
         if !is_in(&cdc.upserts) && !is_in(&cdc.deletes) {
-            let reason = format!("{} is not a known operation; add it to cdc.operations", excerpt(operation));
+            let is_secret = pipeline.is_secret(&Column::optional(&cdc.operation_field, "", ColumnType::String));
+            let value = if is_secret { "the protected value".to_owned() } else { excerpt(operation) };
+            let reason = format!("{value} is not a known operation; add it to cdc.operations");
             return Err(bad(row, &cdc.operation_field, reason));
         }
         deletes.push(is_in(&cdc.deletes));
