@@ -66,6 +66,8 @@ async fn changes_are_applied_by_sequence(scenario: &Scenario) {
     scenario.put("in/2.ndjson", change(1, 7, "u") + &change(1, 6, "u") + &change(2, 5, "d")).await;
     let summary = land(scenario, "in/3.ndjson", &change(3, 1, "u"), 0).await;
     assert_has(&summary, json!({"committed": 2, "rows_committed": 4, "undeclared_fields": []}));
+    let validate = format!("validate {} --config pipeline.yaml --json", scenario.uri("in/3.ndjson"));
+    assert_has(&scenario.filedge(&validate).run().await.success().json(), json!({"undeclared_columns": []}));
     land(scenario, "in/4.ndjson", &(change(1, 2, "d") + &change(2, 4, "u") + &change(3, 2, "u")), 0).await;
 
     scenario.put("in/5.ndjson", change(4, 1, "u") + &change(4, 2, "x")).await;

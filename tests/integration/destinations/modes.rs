@@ -36,7 +36,8 @@ async fn truncated(db: &dyn Warehouse) -> Arc<dyn Table> {
 
 fn cdc(keys: &[&str]) -> Value {
     let operations = json!({"insert": ["c"], "delete": ["d"]});
-    json!({"write_mode": "cdc", "cdc": {"keys": keys, "sequence_by": "seq", "operation_column": "op", "operations": operations}})
+    let block = json!({"keys": keys, "sequence_by": "seq", "operation_column": "op", "operations": operations});
+    json!({"write_mode": "cdc", "cdc": block})
 }
 
 async fn changed(db: &dyn Warehouse) -> Arc<dyn Table> {

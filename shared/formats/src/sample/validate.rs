@@ -35,7 +35,7 @@ impl Sample {
             pipeline.batch_size = 1;
         }
         let max_rows = max_rows.unwrap_or(u64::MAX);
-        let mut rows = Decoder::new(&pipeline).lenient().open(self.input());
+        let mut rows = Decoder::new(&pipeline.with_operation_column()).lenient().open(self.input());
         let mut validation = Validation::default();
         while validation.rows_checked < max_rows {
             let Some(batch) = rows.next().transpose()? else { break };
