@@ -95,7 +95,8 @@ impl Records for CsvRecords {
                 if is_long { format!("the header has {expected}") } else { "earlier rows have more".to_owned() };
             let reason =
                 format!("the row has {width} cells and {other}; put quotes around a value that holds the delimiter");
-            self.fault = Some(Fault::Ragged);
+            // A row that is not long casts doubt on all the long ones before it, so it cannot be set aside alone.
+            self.fault = is_long.then_some(Fault::Ragged);
             return Err(BadRow::at(line, reason).into());
         }
         Ok(Some(Record { line, text: self.window.record(), cells: &self.cells }))

@@ -224,3 +224,38 @@ fn encodings_and_compression() {
         check_any(&pipelines[random.usize(..pipelines.len())], data, random).is_some()
     });
 }
+
+#[test]
+fn values() {
+    let cases = [
+        ("type: integer", "-12.50e2"),
+        ("type: float", "1.25e-3"),
+        ("type: 'decimal(12,4)'", "-1234.5678e1"),
+        ("type: date", "2024-02-29"),
+        ("type: date, format: '%d/%m/%Y'", "03/04/2024"),
+        ("type: timestamp", "2025-03-30T01:30:00.123456+02:00"),
+        ("type: timestamp", "2025-10-26 01:30:00"),
+        ("type: timestamp, format: epoch_ms", "1701011212345.5"),
+        ("type: timestamp, format: '%d.%m.%Y %H:%M'", "30.03.2025 03:30"),
+        ("type: json", r#"{"a":[1e3,"\u00e9",null]}"#),
+    ];
+    let decoders = cases.map(|(settings, _)| {
+        let text = format!(
+            "format: csv\ncsv: {{delimiter: '|', quotes: false}}\ntimezone: Europe/Berlin\ndest_table: t\n\
+             connector: {{type: postgres}}\ncolumns: [{{source: a, dest: a, {settings}}}]"
+        );
+        Decoder::new(&Pipeline::parse(&text, "test", &|_| None).unwrap())
+    });
+    let sample = |random: &mut Rng| cases[random.usize(..cases.len())].1.into();
+    fuzz("values", b"0123456789999-+.:/eETZ \"\\u{}[]\xc3\xa9", sample, |value, _| {
+        let data = [b"a\n", value].concat();
+        let loads = |decoder: &&Decoder| match decoder.open(bytes(&data)).collect::<Result<Vec<_>, _>>() {
+            Ok(_) => true,
+            Err(error) => {
+                assert!(matches!(error, DecodeError::Bad(_)) && !error.to_string().contains(char::is_control));
+                false
+            }
+        };
+        decoders.iter().filter(loads).count() > 0
+    });
+}

@@ -43,6 +43,7 @@ fn damage_that_hides_the_rows_is_still_an_error() {
         ("ndjson", "[{\"id\":oops},\n{\"id\":2}]"),
         ("ndjson", r#"{"other":1}"#),
         ("csv", "id,n\n1,\"a\n2,b\n"),
+        ("csv", "id,name,note\n1,Smith, John,\n2,Lee,x\n"),
         ("csv", "id,n\n1,\"a\n2,\"b\"\n"),
     ];
     for (format, data) in hidden {
