@@ -181,7 +181,7 @@ async fn redrop_takes_pythons_sidecars_and_refuses_other_files() {
     }
     scenario.write("a.quarantine.ndjson", line);
     assert_mentions(&scenario.filedge(command).run().await.success().stdout, &["Rows written: 1  Output: "]);
-    assert_eq!(scenario.get("a.redrop.ndjson").await, b"{\"n\": 1.10}\n");
+    assert_eq!(scenario.get("a.redrop.ndjson").await.trim_ascii_end(), b"{\"n\": 1.10}");
 }
 
 #[tokio::test]
@@ -195,4 +195,33 @@ async fn undeclared_fields_are_named_once() {
     assert_has(&output.json(), json!({"undeclared_fields": ["coupon", "zone"]}));
     let named: Vec<_> = logs(&output).into_iter().filter(|line| line["event"] == "pipeline.undeclared").collect();
     assert!(matches!(&named[..], [line] if line["fields"] == "coupon, zone"), "{output}");
+}
+
+#[tokio::test]
+async fn unchanged_rows_come_back_through_compaction() {
+    let scenario = Scenario::local();
+    quarantine(&scenario, "max_invalid_rows: 2");
+    scenario.edit_pipeline("dest: note, type: string", "dest: note, type: string, required: true");
+    scenario.put("in/a.ndjson", orders::ndjson([0]).replace("\"note\"", "\"remark\"")).await;
+    let compact = "compact --watched-dir in --output out --config pipeline.yaml";
+    scenario.filedge(compact).run().await.success();
+    assert_has(&scenario.load("out").run().await.success().json(), json!({"quarantined_rows": 1}));
+
+    scenario.edit_pipeline("required: true", "required: false");
+    redrop(&scenario, &sidecar(&scenario).await.0, "in/again.ndjson").await;
+    scenario.filedge(compact).run().await.success();
+    scenario.load("out").run().await.success();
+    scenario.assert_orders([0]).await;
+}
+
+#[tokio::test]
+async fn a_snapshot_with_no_good_row_leaves_the_table() {
+    let scenario = Scenario::local();
+    quarantine(&scenario, "max_invalid_rows: 2");
+    scenario.add_settings("write_mode: truncate");
+    scenario.put("in/1.ndjson", orders::ndjson([0])).await;
+    scenario.load("in").run().await.success();
+    scenario.put("in/2.ndjson", "{\"order_id\":\"x\"}\n").await;
+    assert_mentions(&scenario.load("in").run().await.exits(1).stderr, &["every row is bad"]);
+    scenario.assert_orders([0]).await;
 }

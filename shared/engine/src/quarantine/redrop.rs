@@ -1,7 +1,7 @@
 //! A sidecar's rows as a file that can be corrected and loaded.
 
-use filedge_base::{Error, Hasher, Result, printable};
-use filedge_config::{DEFAULT_MAX_RECORD_BYTES, Pipeline, WriteMode};
+use filedge_base::{ContentHash, Error, Result, printable};
+use filedge_config::{ColumnType, DEFAULT_MAX_RECORD_BYTES, Pipeline, WriteMode};
 use filedge_store::{ByteStream, Store, Upload, Uri};
 use futures::TryStreamExt;
 use serde::Serialize;
@@ -46,7 +46,6 @@ pub async fn redrop(
         sidecar,
         upload: store.upload(&output).await?,
         unsent: pipeline.map_or("", filedge_formats::plain_mark).into(),
-        sent: Hasher::default(),
         lines_read: 0,
         summary: RedropSummary { output: output.to_string(), ..RedropSummary::default() },
     };
@@ -65,7 +64,6 @@ struct Unwrapper<'a> {
     sidecar: &'a Uri,
     upload: Box<dyn Upload>,
     unsent: Vec<u8>,
-    sent: Hasher,
     lines_read: u64,
     summary: RedropSummary,
 }
@@ -84,15 +82,12 @@ impl Unwrapper<'_> {
             self.send().await?;
         }
         self.take(&line)?;
-        self.send().await?;
 
-        // If every row was bad, these may be the bytes of a file that is loaded, and a loader would skip them.
-        // Blank lines set each round apart.
-        let name = self.sidecar.split().1;
-        let rounds = name.matches(REDROP_MARK).count();
-        if rounds > 0 || name.contains(&self.sent.clone().finish().short()) {
-            self.unsent.resize(rounds + 1, b'\n');
-        }
+        // The rows alone may be the bytes of a loaded file or of another sidecar's output, and would then be skipped.
+        // A blank line that spells a hash of the sidecar's name sets them apart.
+        let digits = ContentHash::of(self.sidecar.split().1.as_bytes()).short().into_bytes();
+        let bits = digits.into_iter().flat_map(|digit| (0..5).map(move |bit| usize::from(digit >> bit & 1)));
+        self.unsent.extend(bits.map(|bit| b" \t"[bit]).chain([b'\n']));
         self.send().await
     }
 
@@ -126,7 +121,6 @@ impl Unwrapper<'_> {
     }
 
     async fn send(&mut self) -> Result<()> {
-        self.sent.update(&self.unsent);
         self.upload.write(std::mem::take(&mut self.unsent).into()).await
     }
 }
@@ -136,6 +130,8 @@ fn warnings(summary: &RedropSummary, pipeline: Option<&Pipeline>) -> Vec<String>
     let binary_format =
         pipeline.map(|pipeline| pipeline.format.name()).filter(|name| ["parquet", "excel"].contains(name));
     let replaces_all = pipeline.is_some_and(|pipeline| matches!(pipeline.write_mode, WriteMode::Truncate));
+    let has_json =
+        pipeline.is_some_and(|pipeline| pipeline.columns.iter().any(|column| column.kind == ColumnType::Json));
     let all = [
         (unparsable > 0).then(|| format!("{unparsable} lines could not be parsed; make each a JSON object")),
         (incomplete > 0).then(|| {
@@ -145,6 +141,8 @@ fn warnings(summary: &RedropSummary, pipeline: Option<&Pipeline>) -> Vec<String>
         }),
         binary_format
             .map(|name| format!("the pipeline reads {name}; load the output with a copy that has format: ndjson")),
+        (binary_format.is_some() && has_json)
+            .then(|| "a text cell for a json column is written as a string; unquote it to load what it holds".into()),
         replaces_all
             .then(|| "under truncate the output would replace the whole table; correct the original file".into()),
     ];

@@ -120,6 +120,10 @@ impl Run {
                 });
             } else if let Some(sidecar) = &mut sent.sidecar {
                 sidecar.judge(good_rows).map_err(Halt::Quarantining)?;
+                if good_rows == 0 && matches!(pipeline.write_mode, WriteMode::Truncate) {
+                    let reason = "every row is bad, so it would empty the table; `filedge validate` lists them";
+                    return Err(Halt::Quarantining(Error::bad_file(reason)));
+                }
             }
             if is_over || decoded_bytes > HELD_BACK_BYTES {
                 for records in held.drain(..) {
