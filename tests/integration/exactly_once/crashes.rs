@@ -23,6 +23,7 @@ pub const RUN_GAPS: [&str; 11] = [
     "run-released",
 ];
 const ORPHAN_GAP: &str = "run-orphan-claimed";
+const QUARANTINE_GAP: &str = "run-quarantined";
 
 const COMPACT_GAPS: [&str; 8] = [
     "compact-after-discard",
@@ -51,7 +52,7 @@ fn failpoints_below(path: &Path) -> BTreeSet<String> {
 
 #[test]
 fn every_failpoint_in_the_source_gets_a_kill() {
-    let lists = [&RUN_GAPS[..], &[ORPHAN_GAP], &COMPACT_GAPS, &S3_GAPS, &LOCAL_GAPS, &partitions::GAPS];
+    let lists = [&RUN_GAPS[..], &[ORPHAN_GAP, QUARANTINE_GAP], &COMPACT_GAPS, &S3_GAPS, &LOCAL_GAPS, &partitions::GAPS];
     let killed: BTreeSet<_> = lists.concat().iter().map(|gap| gap.split(':').next().unwrap().to_owned()).collect();
     let folders = ["shared", "cli", "functions"].map(|folder| repository().join(folder));
     assert_eq!(killed, folders.iter().flat_map(|folder| failpoints_below(folder)).collect());
@@ -158,4 +159,20 @@ async fn a_file_that_kills_its_workers_is_loaded_alone_after_two_deaths_and_fail
     assert_has(&scenario.load("in").run().await.success().json(), json!({"skipped": 1, "already_loaded": 2}));
     assert_settled(&scenario, [0, 999]).await;
     assert_eq!(scenario.status().await["FAILED"], 1);
+}
+
+#[tokio::test]
+async fn a_load_killed_between_its_sidecar_and_its_commit_leaves_one_of_each() {
+    for scenario in Scenario::each().await {
+        let folder = scenario.uri("bad");
+        scenario.add_settings(&format!("quarantine: {{enabled: true, dir: '{folder}', max_invalid_rows: 1}}"));
+        scenario.put("in/a.ndjson", orders::ndjson(0..2) + "{\"order_id\":\"x\"}\n").await;
+        kill_at(QUARANTINE_GAP, &mut load_with(&scenario, "in", SHORT_LEASE)).await;
+
+        until_claims_lapse(&scenario).await;
+        let summary = scenario.load("in").run().await.success().json();
+        assert_has(&summary, json!({"rows_committed": 2, "quarantined_rows": 1}));
+        assert_eq!(scenario.names("bad").await.len(), 1);
+        assert_settled(&scenario, 0..2).await;
+    }
 }
